@@ -1,0 +1,20 @@
+"""One-step diffusion depth. Names load on first use, so that importing the package does not import torch."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "load": "apdepth.mono.loading",
+    "load_prior": "apdepth.mono.priors",
+    "read_image": "apdepth.io.images",
+    "ApDepthPipeline": "apdepth.mono.pipeline_apdepth",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'apdepth' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,3 @@
+from apdepth.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,26 @@
+"""The `apdepth` command. Each subcommand parses its arguments before it imports torch."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from apdepth import __version__
+from apdepth.cli import predict
+
+SUBCOMMANDS = (predict,)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="apdepth", description="Depth from photographs.")
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for subcommand in SUBCOMMANDS:
+        subcommand.add_parser(subparsers).set_defaults(run=subcommand.run)
+    options = parser.parse_args(arguments)
+    try:
+        return options.run(options)
+    except (OSError, ValueError) as error:
+        print(f"apdepth: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

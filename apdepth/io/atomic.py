@@ -1,0 +1,46 @@
+"""Writes that either finish or leave the destination as it was."""
+
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def _hidden_sibling(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The suffix stays, because NumPy and Pillow choose the format by it.
+    return path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` when the block succeeds."""
+    scratch = _hidden_sibling(path)
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def require_vacant(path: Path) -> None:
+    """Refuse a destination that already holds something."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise FileExistsError(f"{path} already exists and is not empty. Choose another folder, or remove it.")
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `path`, which must be absent or empty, when the block succeeds."""
+    require_vacant(path)
+    path = path.resolve()
+    scratch = _hidden_sibling(path)
+    scratch.mkdir()
+    try:
+        yield scratch
+        if path.exists():
+            path.rmdir()
+        scratch.rename(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

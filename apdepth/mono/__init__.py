@@ -1,0 +1,1 @@
+"""Monocular depth: the ApDepth pipeline and the ways to load one."""
