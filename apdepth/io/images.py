@@ -1,0 +1,70 @@
+"""Reading photographs as cameras and editors save them."""
+
+import io
+from os import PathLike
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pillow_heif
+import tifffile
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from apdepth.io.pixels import array_to_image, to_rgb
+
+pillow_heif.register_heif_opener()
+
+_SUFFIXES_BY_FORMAT = {
+    "JPEG": ".jpg .jpeg .jpe .jfif .mpo",
+    "PNG": ".png",
+    "WEBP": ".webp",
+    "TIFF": ".tif .tiff",
+    "HEIF": ".heic .heif .hif",
+    "AVIF": ".avif",
+    "BMP": ".bmp",
+    "GIF": ".gif",
+    "PPM": ".ppm .pgm .pnm",
+    "JPEG2000": ".jp2",
+}
+IMAGE_SUFFIXES = frozenset(" ".join(_SUFFIXES_BY_FORMAT.values()).split())
+MAX_PIXELS = 256_000_000
+
+
+def read_image(file: str | PathLike[str] | IO[bytes]) -> Image.Image:
+    """Decode a photo, by its content and not its name, to upright 8-bit RGB. A bad one raises a `ValueError`."""
+    if isinstance(file, str | PathLike):
+        with Path(file).open("rb") as stream:
+            return read_image(stream)
+    try:
+        return to_rgb(_decode(file))
+    except Exception as error:  # Each decoder fails in its own way on a damaged file.
+        raise ValueError(f"cannot read {getattr(file, 'name', 'the image')}: {error}") from error
+
+
+def _decode(stream: IO[bytes]) -> Image.Image:
+    try:
+        image = Image.open(stream, formats=list(_SUFFIXES_BY_FORMAT))
+    except UnidentifiedImageError:
+        return _decode_float_tiff(stream)
+    _require_bounded(image.width * image.height)
+    return image
+
+
+def _decode_float_tiff(stream: IO[bytes]) -> Image.Image:
+    """Pillow has no mode for colour in floating point, which editors export as 32-bit TIFF."""
+    stream.seek(0)
+    if stream.read(2) not in (b"II", b"MM"):
+        raise ValueError("it is damaged or not an image")
+    stream.seek(0)
+    with tifffile.TiffFile(io.BytesIO(stream.read())) as tiff:
+        page = tiff.pages.first
+        _require_bounded(page.imagewidth * page.imagelength)
+        values = page.asarray()
+        image = array_to_image(np.moveaxis(values, 0, -1) if page.axes == "SYX" else values)
+        image.getexif()[ExifTags.Base.Orientation] = int(page.tags.valueof("Orientation", 1))
+    return image
+
+
+def _require_bounded(pixels: int) -> None:
+    if pixels > MAX_PIXELS:
+        raise ValueError(f"it has {pixels / 1e6:.0f} megapixels, and the limit is {MAX_PIXELS / 1e6:.0f}")
