@@ -1,0 +1,36 @@
+"""The flags that choose a monocular model, shared by the commands and scripts that load one."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from apdepth.mono.pipeline_apdepth import ApDepthPipeline
+
+
+def add_checkpoint_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", help="a pipeline folder, a Hub id or a training checkpoint (default: mini, bundled)")
+    parser.add_argument(
+        "--prior", help="Depth Anything V2, as a .pth file, a folder or a Hub id (default: the model's)"
+    )
+    parser.add_argument("--base", help="the Stable Diffusion 2 under one of the authors' training checkpoints")
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    add_checkpoint_options(parser)
+    parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: the best available)")
+    precision = parser.add_mutually_exclusive_group()
+    precision.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], help="(default: float32)")
+    precision.add_argument(
+        "--half_precision", "--fp16", dest="dtype", action="store_const", const="float16", help="--dtype float16"
+    )
+
+
+def load_model(options: argparse.Namespace) -> "ApDepthPipeline":
+    from diffusers.utils import logging as diffusers_logging
+    from transformers.utils import logging as transformers_logging
+
+    from apdepth.mono.loading import load
+
+    diffusers_logging.disable_progress_bar()
+    transformers_logging.disable_progress_bar()
+    return load(options.model, options.prior, options.device, options.dtype, base=options.base)

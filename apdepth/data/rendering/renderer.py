@@ -1,0 +1,150 @@
+"""Casts rays with Embree and shades the hits, giving a photo-like image and its exact depth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from embreex import mesh_construction, rtcore_scene
+from numpy.random import Generator
+from scipy.spatial.transform import Rotation
+
+from apdepth.data.rendering.scenes import Scene
+from apdepth.data.rendering.shapes import Part
+from apdepth.data.rendering.textures import TILE, make_sky, make_texture
+
+_BLUR_LEVELS = 5
+
+
+@dataclass(frozen=True)
+class Rendering:
+    image: np.ndarray
+    """HxWx3 uint8."""
+    depth: np.ndarray
+    """Metres along the optical axis; infinite where the ray hits nothing."""
+    focal_length: float
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return (vectors / (np.sqrt(_dot(vectors, vectors))[..., None] + 1e-20)).astype(np.float32)
+
+
+def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.einsum("...i,...i->...", first, second)
+
+
+def _corner_normals(part: Part) -> np.ndarray:
+    corners = part.vertices[part.faces]
+    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])[:, None].repeat(3, 1)
+    if part.smooth:
+        sums = [np.bincount(part.faces.ravel(), axis) for axis in normals.reshape(-1, 3).T]
+        return np.stack(sums, 1)[part.faces]
+    return normals
+
+
+class _Geometry:
+    def __init__(self, parts: list[Part]) -> None:
+        self.materials = sorted({part.material for part in parts})
+        self.face_materials = np.concatenate([np.full(len(p.faces), self.materials.index(p.material)) for p in parts])
+        self.corner_normals = _unit(np.concatenate([_corner_normals(part) for part in parts]))
+        self.embree = rtcore_scene.EmbreeScene()
+        triangles = np.concatenate([part.vertices[part.faces] for part in parts]).astype(np.float32)
+        mesh_construction.TriangleMesh(self.embree, triangles)
+
+    def cast(self, origins: np.ndarray, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Distance, unit normal facing the ray, and material, for HxWx3 rays."""
+        hits = self.embree.run(*self._flat(origins, rays), output=1)
+        faces, missed = hits["primID"].clip(0), hits["geomID"] < 0
+        u, v = (np.where(missed, 0, hits[name]) for name in "uv")
+        normals = np.einsum("nc,nci->ni", np.stack([1 - u - v, u, v], 1), self.corner_normals[faces])
+        normals = _unit(normals).reshape(rays.shape)
+        normals *= -np.sign(_dot(normals, rays))[..., None]
+        distance = np.where(missed, np.inf, hits["tfar"])
+        return distance.reshape(rays.shape[:2]), normals, self.face_materials[faces].reshape(rays.shape[:2])
+
+    def clearance(self, origins: np.ndarray, rays: np.ndarray) -> np.ndarray:
+        return self.embree.run(*self._flat(origins, rays), query="DISTANCE").reshape(origins.shape[:-1])
+
+    @staticmethod
+    def _flat(origins: np.ndarray, rays: np.ndarray) -> list[np.ndarray]:
+        return [np.array(array.reshape(-1, 3), np.float32) for array in np.broadcast_arrays(origins, rays)]
+
+
+def _albedo(
+    textures: list[np.ndarray], material: np.ndarray, texels: np.ndarray, normals: np.ndarray, footprint: np.ndarray
+) -> np.ndarray:
+    """Project each texture along the normal's main axis, mirrored at its edges and blurred to the pixel's footprint."""
+    strip = np.concatenate(textures)
+    atlas = np.concatenate([cv2.blur(strip, (2**level, 2**level)) for level in range(_BLUR_LEVELS)], 1)
+    axis = np.abs(normals).argmax(-1)
+    across = np.where(axis == 0, texels[..., 1], texels[..., 0])
+    down = np.where(axis == 2, texels[..., 1], texels[..., 2])
+    across, down = (np.abs(value % (2 * TILE - 2) - (TILE - 1)) for value in (across, down))
+    level = np.log2(footprint.clip(1, 2 ** (_BLUR_LEVELS - 1))).round()
+    columns, rows = (across + level * TILE).astype(np.float32), (down + material * TILE).astype(np.float32)
+    return cv2.remap(atlas, columns, rows, cv2.INTER_LINEAR)
+
+
+def _lighting(rng: Generator, scene: Scene, geometry: _Geometry, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """A sun or a lamp with shadows, plus ambient light dimmed in corners."""
+    if scene.outdoor:
+        lamp = rng.uniform((-1, -1, 0.3), (1, 1, 1.2)) * 1000
+    else:
+        lamp = rng.uniform((-0.5, -0.3, scene.eye_height + 0.2), (0.5, 0.6, scene.eye_height + 0.55))
+    to_lamp = lamp.astype(np.float32) - points
+    towards = _unit(to_lamp)
+    lifted = points + normals * (0.004 * scene.texture_size)
+    unshadowed = (geometry.clearance(lifted, towards) > _dot(to_lamp, towards)).astype(np.float32)
+    direct = _dot(normals, towards).clip(0) * cv2.GaussianBlur(unshadowed, (0, 0), rng.uniform(0.6, 3))
+
+    coarse = np.s_[::3, ::3]
+    probes = _unit(normals[coarse] + _unit(rng.standard_normal((3, *normals[coarse].shape), np.float32)))
+    clearance = geometry.clearance(np.broadcast_to(lifted[coarse], probes.shape), probes)
+    openness = (clearance / (0.5 * scene.texture_size)).clip(0, 1).mean(0)
+    openness = cv2.resize(cv2.GaussianBlur(openness, (0, 0), 1.5), points.shape[1::-1])
+    ambient = (0.25 + 0.75 * openness) * (0.8 + 0.2 * normals[..., 2])
+    share = float(rng.uniform(0.1, 0.75))
+    return (1.5 * (share * direct + (1 - share) * ambient)) ** 0.6
+
+
+def _develop(rng: Generator, colour: np.ndarray, depth: np.ndarray, focus: float | None) -> np.ndarray:
+    """What a camera adds: defocus, softness, exposure, white balance and noise."""
+    if focus is not None and rng.random() < 0.6:
+        behind = ((1 - focus / depth) * 2.5 - 0.5).clip(0, 1)[..., None]
+        sigma = rng.uniform(1, 5)
+        weight = cv2.GaussianBlur(behind, (0, 0), sigma)[..., None] + 1e-4
+        colour = colour + behind * (cv2.GaussianBlur(colour * behind, (0, 0), sigma) / weight - colour)
+    colour = cv2.GaussianBlur(colour, (0, 0), rng.uniform(0.45, 0.9))
+    gain = (rng.uniform(0.8, 1.2) * rng.normal(1, 0.04, 3)).astype(np.float32)
+    colour = colour * gain + rng.standard_normal((*depth.shape, 1), np.float32) * float(rng.uniform(0, 0.015))
+    return (colour.clip(0, 1) * 255).round().astype(np.uint8)
+
+
+def render(rng: Generator, scene: Scene, size: tuple[int, int], photos: Sequence[np.ndarray]) -> Rendering:
+    """Photograph a scene at (height, width), texturing it with patches of `photos`."""
+    height, width = size
+    focal_length = float(max(size) / 2 / np.tan(np.radians(scene.field_of_view) / 2))
+    right, up = np.meshgrid(np.arange(width) - (width - 1) / 2, (height - 1) / 2 - np.arange(height))
+    camera_rays = _unit(np.stack([right, np.full(size, focal_length), up], -1))
+    pose = Rotation.from_euler("yxz", [rng.normal(0, 0.03), scene.pitch, scene.yaw])
+    rays = camera_rays @ pose.as_matrix().T.astype(np.float32)
+    eye = np.array([0, 0, scene.eye_height], np.float32)
+
+    geometry = _Geometry(scene.parts)
+    distance, normals, material = geometry.cast(eye, rays)
+    is_sky = np.isinf(distance)
+    reach = np.where(is_sky, scene.max_depth, distance)
+    points = eye + rays * reach[..., None]
+
+    textures = [make_texture(rng, name, photos) for name in geometry.materials]
+    density = (TILE / scene.texture_size * np.exp(rng.normal(0, 0.5, len(textures)))).astype(np.float32)[material]
+    footprint = density * reach / focal_length / np.sqrt(np.abs(_dot(normals, rays)) + 0.01)
+    colour = _albedo(textures, material, points * density[..., None], normals, footprint)
+    colour *= _lighting(rng, scene, geometry, points, normals)[..., None]
+    if scene.outdoor:
+        sky, horizon = make_sky(rng, rays)
+        colour *= horizon.max()
+        haze = 1 - np.exp(-reach / float(rng.uniform(200, 1500)))[..., None]
+        colour = np.where(is_sky[..., None], sky, colour + haze * (horizon - colour))
+    depth = distance * camera_rays[..., 1]
+    return Rendering(_develop(rng, colour, depth, scene.focus), depth, focal_length)

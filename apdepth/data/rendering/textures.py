@@ -1,0 +1,79 @@
+"""Surface textures and skies, from noise and from patches of real photographs."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+TILE = 128
+_TINTS = {
+    "foliage": [(0.2, 0.35, 0.12), (0.3, 0.42, 0.15), (0.12, 0.22, 0.1), (0.45, 0.38, 0.15)],
+    "ground": [(0.3, 0.42, 0.17), (0.55, 0.48, 0.33), (0.4, 0.4, 0.38), (0.2, 0.33, 0.45), (0.8, 0.75, 0.65)],
+    "skin": [(0.9, 0.7, 0.6), (0.75, 0.55, 0.4), (0.42, 0.28, 0.2)],
+    "fur": [(0.15, 0.11, 0.08), (0.6, 0.42, 0.25), (0.75, 0.7, 0.62), (0.35, 0.3, 0.27)],
+    "road": [(0.3, 0.3, 0.32), (0.5, 0.5, 0.5)],
+    "bark": [(0.28, 0.2, 0.15)],
+    "dark": [(0.07, 0.08, 0.1)],
+    "marking": [(0.9, 0.9, 0.88)],
+}
+_ROUGHNESS = {"foliage": 0.35, "ground": 0.2, "fur": 0.25, "skin": 0.03, "paint": 0.02, "wall": 0.03}
+_SKIES = [  # zenith, horizon
+    ((0.25, 0.45, 0.85), (0.7, 0.82, 0.95)),
+    ((0.45, 0.68, 0.98), (0.92, 0.96, 1.0)),
+    ((0.6, 0.63, 0.68), (0.85, 0.86, 0.88)),
+    ((1.0, 1.0, 1.0), (1.0, 1.0, 1.0)),
+    ((0.25, 0.3, 0.55), (0.98, 0.65, 0.4)),
+    ((0.06, 0.12, 0.3), (0.3, 0.42, 0.6)),
+]
+
+
+def fractal_noise(rng: Generator, persistence: float, side: int = TILE) -> np.ndarray:
+    noise = np.zeros((side, side), np.float32)
+    for octave in range(6):
+        coarse = rng.standard_normal((4 << octave, 4 << octave), np.float32)
+        noise += persistence**octave * cv2.resize(coarse, (side, side), interpolation=cv2.INTER_CUBIC)
+    return noise / noise.std()
+
+
+def _photo_patch(rng: Generator, photos: Sequence[np.ndarray]) -> np.ndarray:
+    # Small patches only: a whole photo on a plane would teach that photos are flat.
+    photo = photos[rng.integers(len(photos))]
+    side = min(int(rng.integers(24, 128)), *photo.shape[:2])
+    top, left = (rng.integers(extent - side + 1) for extent in photo.shape[:2])
+    patch = photo[top : top + side, left : left + side]
+    return cv2.resize(patch, (TILE, TILE), interpolation=cv2.INTER_CUBIC).astype(np.float32) / 255
+
+
+def make_texture(rng: Generator, material: str, photos: Sequence[np.ndarray]) -> np.ndarray:
+    """A TILE x TILE x 3 texture in 0..1. A material's trailing digit only tells its variants apart."""
+    kind = material.rstrip("0123456789")
+    if kind in _TINTS:
+        tint = rng.choice(_TINTS[kind]) * rng.uniform(0.75, 1.2) + rng.normal(0, 0.015, 3)
+    else:
+        tint = rng.uniform(0.5 if kind == "wall" else 0.15, 0.9) + rng.normal(0, rng.choice([0.04, 0.2]), 3)
+    grain = fractal_noise(rng, rng.uniform(0.6, 1.2))[..., None]
+    texture = tint * (1 + _ROUGHNESS.get(kind, rng.uniform(0, 0.12)) * grain)
+    if kind in ("object", "floor", "wall", "facade", "ground", "fur") and rng.random() < 0.6:
+        patch = _photo_patch(rng, photos)
+        keep_colour = kind in ("object", "floor") and rng.random() < 0.7
+        texture = patch if keep_colour else texture + rng.uniform(0.2, 0.9) * (patch - patch.mean((0, 1)))
+    if kind == "facade":
+        texture[rng.integers(60, 100) :, rng.integers(60, 105) :] = rng.uniform(0.05, 0.35)
+    elif kind in ("object", "floor", "wall") and rng.random() < 0.25:
+        period = rng.choice([16, 32, 64])
+        lines = np.arange(TILE) % period < rng.integers(1, period // 2)
+        texture[lines[:, None] | (lines & (rng.random() < 0.5))] *= rng.uniform(0.3, 0.8)
+    return texture.clip(0.02, 1).astype(np.float32)
+
+
+def make_sky(rng: Generator, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sky's colour along HxWx3 unit rays, and its colour at the horizon."""
+    zenith, horizon = (rng.choice(_SKIES) + rng.normal(0, 0.03, (2, 3))).astype(np.float32)
+    elevation = rays[..., 2:].clip(0, 1)
+    sky = horizon + (zenith - horizon) * np.sqrt((elevation * 2).clip(0, 1))
+    layer = rays[..., :2] / (elevation + 0.15) * float(rng.uniform(20, 70))
+    noise = fractal_noise(rng, rng.uniform(0.5, 0.7), 256)
+    density = cv2.remap(noise, layer[..., 0], layer[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)[..., None]
+    cover = ((density - float(rng.uniform(-0.8, 2.5))) * float(rng.uniform(0.5, 2))).clip(0, 1)
+    return sky + cover * (horizon.max() * (1.05 - 0.1 * density) - sky), horizon

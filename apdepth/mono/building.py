@@ -1,0 +1,61 @@
+"""Untrained pipelines for training to start from."""
+
+from pathlib import Path
+
+import torch
+from diffusers import AutoencoderKL, UNet2DConditionModel
+from transformers import DepthAnythingForDepthEstimation
+
+from apdepth.mono.loading import encode_empty_prompt, load_vae
+from apdepth.mono.parts import Repository
+from apdepth.mono.pipeline_apdepth import ApDepthPipeline
+from apdepth.mono.prior_conversion import Architecture
+from apdepth.mono.priors import PriorSource, load_prior
+
+
+def widen_unet(unet: UNet2DConditionModel) -> None:
+    """Make room for a second latent. Two copies of a latent then give what one gave before."""
+    layer = unet.conv_in
+    layer.weight = torch.nn.Parameter(layer.weight.detach().repeat(1, 2, 1, 1) / 2)
+    layer.in_channels *= 2
+    unet.register_to_config(in_channels=layer.in_channels)
+
+
+def from_stable_diffusion(base: str | Path, prior: PriorSource) -> ApDepthPipeline:
+    """Stable Diffusion 2 with a widened U-Net: where the published recipes start."""
+    repository = Repository(base)
+    config = repository.read_json("unet/config.json")
+    if config is not None and config.get("in_channels", 4) != 4:
+        raise ValueError(f"The unet of {base} has {config['in_channels']} input channels; Stable Diffusion has 4.")
+    prior = load_prior(prior)
+    unet = repository.load(UNet2DConditionModel, "unet")
+    widen_unet(unet)
+    return ApDepthPipeline(unet, load_vae(repository), prior, encode_empty_prompt(repository))
+
+
+def tiny_pipeline(seed: int = 0) -> ApDepthPipeline:
+    """The published design with random weights, small enough for a smoke test. It needs no download."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        unet = UNet2DConditionModel(
+            in_channels=8,
+            block_out_channels=(16, 32),
+            down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
+            up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
+            layers_per_block=1,
+            cross_attention_dim=16,
+            attention_head_dim=2,
+            norm_num_groups=4,
+            use_linear_projection=True,
+        )
+        vae = AutoencoderKL(
+            block_out_channels=(8, 8, 16, 16),
+            down_block_types=("DownEncoderBlock2D",) * 4,
+            up_block_types=("UpDecoderBlock2D",) * 4,
+            norm_num_groups=4,
+        )
+        # At the default spread, or with the last ReLU shut, a random prior outputs nothing.
+        config = Architecture(32, 2, (1, 2, 3, 4), (8,) * 4, 8).config(initializer_range=0.15, head_hidden_size=8)
+        prior = DepthAnythingForDepthEstimation(config)
+        prior.head.conv3.weight.data.abs_()
+        return ApDepthPipeline(unet.eval(), vae.eval(), prior.eval(), torch.randn(2, 16).tolist())

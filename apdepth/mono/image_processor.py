@@ -1,0 +1,106 @@
+"""Pixels in and out of the pipeline: input forms, sizes, resampling and pictures of depth."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from diffusers.pipelines.marigold.marigold_image_processing import MarigoldImageProcessor
+from PIL import Image
+from torch.nn.functional import interpolate
+
+from apdepth.io.pixels import array_to_image, to_rgb
+
+RESAMPLE_MODES = {"bilinear": "bilinear", "bicubic": "bicubic", "nearest": "nearest-exact"}
+NATIVE_PIXELS = 1280 * 1024
+"""When neither the call nor the checkpoint names a resolution, larger images are reduced to this many pixels."""
+MAX_PROCESSING_PIXELS = 32_000_000
+
+ImageInput = Image.Image | np.ndarray | torch.Tensor
+Size = tuple[int, int]
+
+
+def processing_size(size: Size, resolution: int | None) -> Size:
+    """The (height, width) at which the networks see an image. `resolution` is the longer side; 0 keeps the size."""
+    longer, pixels = max(size), math.prod(size)
+    if resolution is None:
+        resolution = min(longer, math.isqrt(longer**2 * NATIVE_PIXELS // pixels))
+    height, width = (max(1, side * (resolution or longer) // longer) for side in size)
+    if height * width > MAX_PROCESSING_PIXELS:
+        raise ValueError(
+            f"Processing at {width}x{height} is past the limit of {MAX_PROCESSING_PIXELS // 10**6} megapixels. "
+            "Choose a lower processing resolution."
+        )
+    return height, width
+
+
+def resize(maps: torch.Tensor, size: Size, method: str = "bilinear") -> torch.Tensor:
+    """Resample BxCxHxW floats, with antialiasing and pixel centres at half integers."""
+    if maps.shape[-2:] == size:
+        return maps
+    # Enlarging needs no antialiasing, and the plain bilinear kernel is the faster one.
+    enlarging = method == "bilinear" and size[0] >= maps.shape[-2] and size[1] >= maps.shape[-1]
+    antialias = method != "nearest" and not enlarging
+    if antialias and size[1] == 1:  # torch repeats the first row when it antialiases down to one column.
+        return interpolate(maps, (size[0], 2), mode=method, antialias=True).mean(-1, keepdim=True)
+    return interpolate(maps, size, mode=RESAMPLE_MODES[method], antialias=antialias)
+
+
+class ApDepthImageProcessor:
+    @staticmethod
+    def unbatch(image: ImageInput | Sequence[ImageInput]) -> list[Image.Image | np.ndarray]:
+        """List the images of any accepted input, with channels last."""
+        if isinstance(image, list | tuple):
+            return [single for item in image for single in ApDepthImageProcessor.unbatch(item)]
+        if isinstance(image, Image.Image):
+            return [image]
+        if isinstance(image, torch.Tensor):
+            tensor = image.detach().cpu()
+            tensor = tensor.float() if tensor.is_floating_point() else tensor
+            image = (tensor.movedim(-3, -1) if tensor.ndim > 2 else tensor).numpy()
+        if not isinstance(image, np.ndarray):
+            raise TypeError(f"Expected PIL images, arrays or tensors, not {type(image).__name__}. Open files first.")
+        return list(image) if image.ndim == 4 else [image]
+
+    @staticmethod
+    def preprocess(image: Image.Image | np.ndarray, resolution: int | None, method: str) -> tuple[torch.Tensor, Size]:
+        """One image as 3xHxW uint8 at its processing size, and its own upright size."""
+        rgb = to_rgb(image if isinstance(image, Image.Image) else array_to_image(image))
+        size = (rgb.height, rgb.width)
+        target = processing_size(size, resolution)
+        # One band at a time keeps a large photo's float copy small. The weights were trained on rounded pixels.
+        bands = (torch.from_numpy(np.array(rgb.getchannel(band)))[None, None].float() for band in "RGB")
+        return torch.cat([resize(band, target, method)[0].round().clamp(0, 255).byte() for band in bands]), size
+
+    @staticmethod
+    def postprocess(depth: torch.Tensor, size: Size, method: str) -> torch.Tensor:
+        """Bring a 1xHxW depth map to `size`, within [0, 1]."""
+        return resize(depth[None], size, method)[0].clamp(0, 1)
+
+    @staticmethod
+    def visualize_depth(
+        depth: Any, val_min: float = 0.0, val_max: float = 1.0, color_map: str = "Spectral"
+    ) -> list[Image.Image]:
+        """Colour each map of a prediction with a matplotlib colour map. In `Spectral`, near is red."""
+        if val_max <= val_min:
+            raise ValueError(f"`val_max` must be above `val_min`, not {val_min} and {val_max}.")
+        palette = MarigoldImageProcessor.colormap((np.arange(256) + 0.5) / 256, color_map, bytes=True)
+        pictures = []
+        for values in _planes(depth):
+            picture = Image.fromarray(((values - val_min) * (256 / (val_max - val_min))).clip(0, 255).astype(np.uint8))
+            picture.putpalette(palette.tobytes())
+            pictures.append(picture.convert("RGB"))
+        return pictures
+
+    @staticmethod
+    def export_depth_to_16bit_png(depth: Any) -> list[Image.Image]:
+        """Each map of a prediction as a 16-bit image: 0 is near and 65535 is far."""
+        return [Image.fromarray((values * 65535).astype(np.uint16)) for values in _planes(depth)]
+
+
+def _planes(depth: Any) -> list[np.ndarray]:
+    maps = [np.asarray(values) for values in ApDepthImageProcessor.unbatch(depth)]
+    if any(values.shape[2:] not in ((), (1,)) for values in maps):
+        raise ValueError(f"A depth map has one channel, but the shapes are {[values.shape for values in maps]}.")
+    return [values.reshape(values.shape[:2]) for values in maps]

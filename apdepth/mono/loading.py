@@ -1,0 +1,146 @@
+"""`apdepth.load`: one call for the bundled model, our own checkpoints and the authors' layouts."""
+
+import inspect
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from diffusers import AutoencoderKL, AutoencoderTiny, UNet2DConditionModel
+from transformers import CLIPTextModel, CLIPTokenizer
+
+from apdepth.mono.parts import Repository
+from apdepth.mono.pipeline_apdepth import ApDepthPipeline
+from apdepth.mono.prior_scaling import size_name
+from apdepth.mono.priors import PriorSource, load_prior
+
+BUNDLED = Path(__file__).parents[1] / "weights" / "mini"
+_DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+_DTYPES |= {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_BASE_ADVICE = "Pass the Stable Diffusion 2 that it was trained from as `base` (--base), a folder or a Hub id."
+
+
+def load(
+    model: str | Path | None = None,
+    prior: PriorSource | None = None,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    *,
+    base: str | Path | None = None,
+) -> ApDepthPipeline:
+    """Load a depth pipeline. No code from the checkpoint is run.
+
+    Args:
+        model: `None` or `"mini"` for the bundled model; a folder or Hub id written by `save_pretrained`; the authors'
+            pipeline (`developy/ApDepth`); or one of their training checkpoints.
+        prior: A Depth Anything V2 `.pth` file, folder or Hub id. The authors' layouts need one; elsewhere it replaces
+            the checkpoint's own.
+        device: By default CUDA, then Apple MPS, then the CPU.
+        dtype: float32 (the default), float16 or bfloat16.
+        base: The Stable Diffusion 2 that supplies the parts which an authors' training checkpoint lacks.
+    """
+    device, dtype = resolve_device(device), _resolve_dtype(dtype)
+    repository = Repository(BUNDLED if model is None or model == "mini" else model)
+    index = repository.read_json("model_index.json") or {}
+    if not repository.has("unet"):
+        raise FileNotFoundError(f"{repository} has no unet/config.json. Pass the folder that holds unet/ as the model.")
+    if "empty_prompt" not in index:
+        return _load_published(repository, prior, base, dtype).to(device)
+    if base is not None:
+        raise ValueError(f"{repository} is a complete pipeline, so it takes no `base`.")
+    return _load_complete(repository, index, prior, dtype).to(device)
+
+
+def resolve_device(device: str | torch.device | None) -> torch.device:
+    if device is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f"The device {str(device)!r} is not available: {str(error).splitlines()[0]}") from error
+
+
+def _resolve_dtype(dtype: str | torch.dtype | None) -> torch.dtype:
+    name = str(dtype or "float32").removeprefix("torch.")
+    if name not in _DTYPES:
+        raise ValueError(f"`dtype` must be float32, float16 or bfloat16, not {name}.")
+    return _DTYPES[name]
+
+
+def load_vae(repository: Repository, dtype: torch.dtype = torch.float32) -> AutoencoderKL | AutoencoderTiny:
+    is_tiny = (repository.read_json("vae/config.json") or {}).get("_class_name") == "AutoencoderTiny"
+    return repository.load(AutoencoderTiny if is_tiny else AutoencoderKL, "vae", dtype)
+
+
+def encode_empty_prompt(repository: Repository) -> list[list[float]]:
+    """The start and end token's hidden states. Padding them to 77 tokens would give another model."""
+    files = repository.find("tokenizer/*")
+    if not {"vocab.json", "tokenizer.json"} & {file.name for file in files}:
+        raise FileNotFoundError(f"{repository} has no tokenizer/vocab.json. Copy or download the tokenizer again.")
+    tokens = CLIPTokenizer.from_pretrained(files[0].parent)("", return_tensors="pt").input_ids
+    with torch.no_grad():
+        return repository.load(CLIPTextModel, "text_encoder")(tokens).last_hidden_state[0].tolist()
+
+
+def _load_complete(
+    repository: Repository, index: dict[str, Any], prior: PriorSource | None, dtype: torch.dtype
+) -> ApDepthPipeline:
+    if prior is None:
+        files = repository.find("prior/*")
+        if not files:
+            raise FileNotFoundError(
+                f"{repository} has no prior/. Pass Depth Anything V2 {index.get('prior_size')} as `prior` (--prior)."
+            )
+        prior = files[0].parent
+    settings = {name: index[name] for name in inspect.signature(ApDepthPipeline).parameters if name in index}
+    parts = {
+        "prior": load_prior(prior, dtype),
+        "unet": repository.load(UNet2DConditionModel, "unet", dtype),
+        "vae": load_vae(repository, dtype),
+    }
+    return ApDepthPipeline(**settings | parts)
+
+
+def _load_published(
+    checkpoint: Repository, prior: PriorSource | None, base: str | Path | None, dtype: torch.dtype
+) -> ApDepthPipeline:
+    if (checkpoint.read_json("unet/config.json") or {}).get("in_channels") == 4:
+        raise ValueError(
+            f"The unet of {checkpoint} has 4 input channels, so it is Stable Diffusion and not ApDepth. "
+            "Pass the training checkpoint as the model, and this as `base` (--base)."
+        )
+    if prior is None:
+        raise ValueError(
+            f"{checkpoint} is in the authors' layout, which does not include the prior. Pass the Depth Anything V2 "
+            "that it was trained with as `prior` (--prior): depth_anything_v2_vitg.pth for the published weights."
+        )
+    record = checkpoint.read_json("apdepth_training.json") or {}
+    if record.get("has_finetuned_vae") and not checkpoint.has("vae"):
+        raise FileNotFoundError(
+            f"{checkpoint} was trained with its own vae, but vae/ is missing. Copy it from the run."
+        )
+    sources = [checkpoint, Repository(base)] if base is not None else [checkpoint]
+
+    def source_of(part: str) -> Repository:
+        for source in sources:
+            if source.has(part):
+                return source
+        recorded = f" Its record names {record['base_model']}." if record.get("base_model") else ""
+        raise FileNotFoundError(f"There is no {part}/ in {' or '.join(map(str, sources))}. {_BASE_ADVICE}{recorded}")
+
+    vae_source, prompt_source = source_of("vae"), source_of("text_encoder")
+    index = prompt_source.read_json("model_index.json") or {}
+    pipeline = ApDepthPipeline(
+        prior=load_prior(prior, dtype),
+        empty_prompt=encode_empty_prompt(prompt_source),
+        unet=checkpoint.load(UNet2DConditionModel, "unet", dtype),
+        vae=load_vae(vae_source, dtype),
+        default_processing_resolution=index.get("default_processing_resolution"),
+    )
+    if (size := size_name(pipeline.prior.config)) != "giant":
+        warnings.warn(
+            f"{checkpoint} does not record its prior. The authors train with Depth Anything V2 giant; the {size} "
+            "prior gives correct depth only if this unet was trained with it.",
+            stacklevel=3,
+        )
+    return pipeline

@@ -1,0 +1,96 @@
+"""Finding a checkpoint's parts, in a folder or on the Hub, and loading each one whole or not at all."""
+
+import json
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HFValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+_WEIGHT_STEMS = ("diffusion_pytorch_model", "model", "pytorch_model")
+_WEIGHT_FORMS = ((None, "safetensors"), (None, "bin"), ("fp16", "safetensors"), ("fp16", "bin"))
+_DAMAGED = (OSError, RuntimeError, ValueError, EOFError, SafetensorError, pickle.UnpicklingError)
+
+
+@dataclass(frozen=True)
+class Repository:
+    """A local folder or a Hub id. Only the files that are asked for are downloaded."""
+
+    location: str | Path
+
+    def __str__(self) -> str:
+        return str(self.location)
+
+    def find(self, *patterns: str) -> list[Path]:
+        root = Path(self.location).expanduser()
+        if not root.is_dir():
+            root = self._download(patterns)
+        return sorted(path for pattern in patterns for path in root.glob(pattern))
+
+    def _download(self, patterns: Sequence[str]) -> Path:
+        if isinstance(self.location, Path) or self.location.count("/") != 1 or Path(self.location).exists():
+            raise FileNotFoundError(f"{self} is neither a folder nor a Hub id of the form owner/name.")
+        try:
+            return Path(snapshot_download(self.location, allow_patterns=list(patterns)))
+        except (OSError, HFValidationError) as error:
+            raise FileNotFoundError(f"{self} is not a folder, and the Hub did not supply it: {error}") from error
+
+    def read_json(self, name: str) -> dict[str, Any] | None:
+        """The file's content, or `None` if there is no such file."""
+        for path in self.find(name):
+            try:
+                return json.loads(path.read_bytes())
+            except ValueError as error:
+                raise ValueError(f"{name} of {self} is not valid JSON: {error}") from error
+        return None
+
+    def has(self, part: str) -> bool:
+        return bool(self.find(f"{part}/*config.json"))
+
+    def load(self, model_class: Any, part: str = "", dtype: torch.dtype = torch.float32) -> Any:
+        """Load a diffusers or transformers model from the sub-folder `part`, or from the root."""
+        prefix, name = (f"{part}/", f"the {part} of {self}") if part else ("", str(self))
+        if not self.find(f"{prefix}config.json"):
+            raise FileNotFoundError(f"{self} has no {prefix}config.json. Copy or download it again.")
+        for variant, suffix in _WEIGHT_FORMS:
+            tag = f".{variant}" if variant else ""
+            endings = (f"{tag}.{suffix}", f"{tag}-*.{suffix}", f".{suffix}.index{tag}.json")
+            if files := self.find(*(prefix + stem + ending for stem in _WEIGHT_STEMS for ending in endings)):
+                form = {"variant": variant, "use_safetensors": suffix == "safetensors"}
+                return load_whole(model_class, name, files[0].parent, dtype=dtype, **form)
+        raise FileNotFoundError(f"There is no .safetensors or .bin file for {name}. Copy or download it again.")
+
+
+def load_whole(model_class: Any, name: str, folder: Path | None, **options: Any) -> Any:
+    """`from_pretrained`, except that it never fills a gap with random weights or drops a tensor."""
+    try:
+        model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
+    except _DAMAGED as error:
+        raise ValueError(
+            f"Cannot load {name}: {error}\nCheck that its weights are intact and fit its config."
+        ) from error
+    for kind in ("missing", "unexpected", "mismatched"):
+        if keys := sorted(map(str, report[f"{kind}_keys"])):
+            raise ValueError(
+                f"Cannot load {name}: {len(keys)} {kind} tensors, such as {keys[0]}. "
+                "Supply the weights that belong to its config."
+            )
+    return model.eval()
+
+
+def read_tensors(path: Path) -> dict[str, torch.Tensor]:
+    """Read a flat state dict without running code from it."""
+    try:
+        is_safetensors = path.suffix.lower() == ".safetensors"
+        tensors = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
+    except (*_DAMAGED, KeyError, IndexError) as error:
+        raise ValueError(f"{path} is damaged, or holds more than tensors. Download it again.") from error
+    if not isinstance(tensors, dict) or not all(isinstance(value, torch.Tensor) for value in tensors.values()):
+        raise ValueError(f"{path} is not a flat state dict of tensors.")
+    return tensors

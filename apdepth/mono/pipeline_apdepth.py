@@ -1,0 +1,315 @@
+"""ApDepth: depth from one U-Net pass over an image and a frozen Depth Anything V2 estimate.
+
+`save_pretrained` copies this file, with the modules that it imports from this package inlined, into the checkpoint.
+So those modules may import only what diffusers, transformers and torch already need.
+"""
+
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from diffusers import AutoencoderKL, AutoencoderTiny, DiffusionPipeline, UNet2DConditionModel
+from diffusers.loaders import StableDiffusionLoraLoaderMixin
+from diffusers.utils import BaseOutput
+from torch.nn.functional import pad as pad_edges
+from transformers import DepthAnythingForDepthEstimation
+
+from apdepth.mono.image_processor import RESAMPLE_MODES, ApDepthImageProcessor, ImageInput, Size
+from apdepth.mono.prior_scaling import disparity_to_depth, prior_input, prior_output, size_name, use_original_positions
+from apdepth.mono.standalone import forget_origin, single_file_source
+
+FORMAT_VERSION = 1
+Maps = np.ndarray | torch.Tensor | list[np.ndarray] | list[torch.Tensor]
+
+
+@dataclass
+class ApDepthOutput(BaseOutput):
+    """
+    Args:
+        prediction: Relative depth in [0, 1], 0 near and 1 far, as float32: NxHxWx1 for `"np"` and Nx1xHxW for `"pt"`.
+            A list of N maps when their sizes differ.
+    """
+
+    prediction: Maps
+
+
+class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
+    """Deterministic one-step depth, up to an unknown scale and shift per image.
+
+    Args:
+        unet: Reads the prior's latent, then the image's, and gives the depth latent.
+        vae: Encodes the image and the prior's map, and decodes depth.
+        prior: A relative-depth Depth Anything V2 model.
+        empty_prompt: The text encoder's output for the unpadded empty prompt, tokens x width.
+        prior_size: The prior that the U-Net was trained with, such as `"giant"`. Defaults to the given one.
+        prior_input_scaling: `"signed"` feeds the image in [-1, 1] at its own size, as the paper's weights expect.
+            `"imagenet"` applies ImageNet statistics and the prior's own resolution.
+        prior_output_scaling: `"none"` encodes raw disparity, which ties the U-Net to `prior_size`.
+            `"depth"` encodes normalised depth, so that any prior fits.
+        prediction_type: `"sample"` if the U-Net gives the depth latent, `"residual"` if it corrects the prior's.
+        default_processing_resolution: Used when a call names none.
+    """
+
+    model_cpu_offload_seq = "prior->vae->unet"
+    _lora_loadable_modules: ClassVar[list[str]] = ["unet"]
+
+    def __init__(
+        self,
+        unet: UNet2DConditionModel,
+        vae: AutoencoderKL | AutoencoderTiny,
+        prior: DepthAnythingForDepthEstimation,
+        empty_prompt: list[list[float]] | None = None,
+        prior_size: str | None = None,
+        prior_input_scaling: str = "signed",
+        prior_output_scaling: str = "none",
+        prediction_type: str = "sample",
+        default_processing_resolution: int | None = None,
+        format_version: int = FORMAT_VERSION,
+    ) -> None:
+        super().__init__()
+        self.register_modules(unet=unet, vae=vae, prior=prior)
+        self.register_to_config(
+            empty_prompt=empty_prompt,
+            prior_size=prior_size or size_name(prior.config),
+            prior_input_scaling=prior_input_scaling,
+            prior_output_scaling=prior_output_scaling,
+            prediction_type=prediction_type,
+            default_processing_resolution=default_processing_resolution,
+            format_version=format_version,
+        )
+        self._check_parts()
+        self.vae_scale_factor = 2 ** (len(vae.config.block_out_channels) - 1)
+        self.image_processor = ApDepthImageProcessor()
+
+    def _check_parts(self) -> None:
+        config, unet, latent_channels = self.config, self.unet.config, self.vae.config.latent_channels
+        if config.format_version > FORMAT_VERSION:
+            raise ValueError(f"The checkpoint has format {config.format_version}. Upgrade apdepth to open it.")
+        _require_choice("prior_input_scaling", config.prior_input_scaling, ["signed", "imagenet"])
+        _require_choice("prior_output_scaling", config.prior_output_scaling, ["none", "depth"])
+        _require_choice("prediction_type", config.prediction_type, ["sample", "residual"])
+        if (unet.in_channels, unet.out_channels) != (2 * latent_channels, latent_channels):
+            raise ValueError(
+                f"The unet has {unet.in_channels} input and {unet.out_channels} output channels, but this vae needs "
+                f"{2 * latent_channels} and {latent_channels}. Use the unet and vae of one trained ApDepth checkpoint."
+            )
+        if np.shape(config.empty_prompt)[1:] != (unet.cross_attention_dim,):
+            raise ValueError(
+                f"The unet needs an `empty_prompt` of tokens x {unet.cross_attention_dim} values, not the shape "
+                f"{np.shape(config.empty_prompt)}. `apdepth.load` computes it from the unet's own text_encoder."
+            )
+        if self.prior.config.depth_estimation_type != "relative":
+            raise ValueError("The prior predicts metric depth. Pass a relative-depth Depth Anything V2 model.")
+        if config.prior_output_scaling == "none" and config.prior_size != size_name(self.prior.config):
+            raise ValueError(
+                f"This unet was trained on the raw output of the {config.prior_size} prior, and the "
+                f"{size_name(self.prior.config)} prior has another scale. Pass the {config.prior_size} one as `prior`."
+            )
+
+    # The stages, shared with training. Images are Bx3xHxW in [-1, 1], and every stage returns float32.
+
+    def _prior_disparity(self, image: torch.Tensor) -> torch.Tensor:
+        use_original_positions(self.prior)
+        pixels = prior_input(image.float(), self.config.prior_input_scaling, self.prior.config)
+        return _require_finite(self.prior(pixels.to(self.prior.dtype)).predicted_depth[:, None].float(), "prior")
+
+    def prior_map(self, image: torch.Tensor) -> torch.Tensor:
+        """The prior's Bx1xHxW estimate, scaled as the U-Net expects it."""
+        estimate = self._prior_disparity(image)
+        if self.config.prior_output_scaling == "depth":
+            estimate = disparity_to_depth(estimate, getattr(self.prior.config, "true_zero_disparity", False))
+        return prior_output(estimate, _size(image), self.config.prior_input_scaling)
+
+    def encode(self, pixels: torch.Tensor) -> torch.Tensor:
+        """The scaled posterior mean of images or one-channel maps."""
+        encoded = self.vae.encode(pixels.to(self.vae.dtype).expand(-1, 3, -1, -1))
+        latent = encoded.latents if isinstance(self.vae, AutoencoderTiny) else encoded.latent_dist.mean
+        if self.vae.dtype == torch.float16 and not latent.isfinite().all():
+            try:  # Raw disparity reaches the hundreds, which can overflow a float16 encoder.
+                self.vae.float()
+                return self.encode(pixels)
+            finally:
+                self.vae.half()
+        return latent.float() * self.vae.config.scaling_factor
+
+    def predict_latent(self, prior_latent: torch.Tensor, image_latent: torch.Tensor) -> torch.Tensor:
+        """The one U-Net pass, at timestep 1."""
+        latents = torch.cat([prior_latent, image_latent], 1).to(self.unet.dtype)
+        prompt = latents.new_tensor(self.config.empty_prompt).expand(len(latents), -1, -1)
+        output = self.unet(latents, 1, prompt).sample.float()
+        return prior_latent + output if self.config.prediction_type == "residual" else output
+
+    def decode(self, latent: torch.Tensor) -> torch.Tensor:
+        """Bx1xHxW depth around [-1, 1], not clipped."""
+        decoded = self.vae.decode((latent / self.vae.config.scaling_factor).to(self.vae.dtype)).sample
+        return decoded.float().mean(1, keepdim=True)
+
+    def _depth(self, image: torch.Tensor, pad: bool) -> torch.Tensor:
+        height, width = _size(image)
+        inputs = [self.prior_map(image), image]
+        if pad or min(height, width) < self.vae_scale_factor:
+            margins = (0, -width % self.vae_scale_factor, 0, -height % self.vae_scale_factor)
+            inputs = [pad_edges(pixels, margins, mode="replicate") for pixels in inputs]
+        depth = self.decode(self.predict_latent(*map(self.encode, inputs)))[..., :height, :width]
+        return (_require_finite(depth, "depth prediction").clamp(-1, 1) + 1) / 2
+
+    @torch.no_grad()
+    def __call__(
+        self,
+        image: ImageInput | Sequence[ImageInput],
+        *,
+        processing_resolution: int | None = None,
+        match_input_resolution: bool = True,
+        resample_method: str = "bilinear",
+        batch_size: int = 1,
+        output_type: str = "np",
+        pad: bool = True,
+        return_dict: bool = True,
+    ) -> ApDepthOutput | tuple[Maps]:
+        """Predict relative depth. Each result equals that of its image run alone.
+
+        Args:
+            image: PIL images, arrays (HxW, HxWxC, NxHxWxC), tensors (HxW, CxHxW, NxCxHxW), or a list of any sizes.
+            processing_resolution: The longer side at which the networks run. 0 keeps each image's size, and `None`
+                uses the checkpoint's default.
+            match_input_resolution: Whether to resize each map back to its image's size.
+            resample_method: `"bilinear"`, `"bicubic"` or `"nearest"`.
+            batch_size: How many images of one processing size run together.
+            output_type: `"np"` or `"pt"`.
+            pad: `False` reproduces the published code, which drops the last rows and columns of a size that is not a
+                multiple of 8 and stretches the rest, so that edges drift.
+        """
+        _require_choice("output_type", output_type, ["np", "pt"])
+        batched, sizes = self._run(
+            lambda batch: self._depth(batch, pad), image, processing_resolution, resample_method, batch_size
+        )
+        maps = [
+            self.image_processor.postprocess(depth, size, resample_method) if match_input_resolution else depth
+            for depth, size in zip(batched, sizes, strict=True)
+        ]
+        prediction = _collect(maps, output_type)
+        return ApDepthOutput(prediction=prediction) if return_dict else (prediction,)
+
+    @torch.no_grad()
+    def predict_prior(self, image: ImageInput | Sequence[ImageInput], processing_resolution: int | None = None) -> Maps:
+        """The prior's own relative disparity (larger is nearer) at each image's size, as NxHxWx1 arrays."""
+        batched, sizes = self._run(self._prior_disparity, image, processing_resolution, "bilinear", 1)
+        scaling = self.config.prior_input_scaling
+        return _collect([prior_output(d[None], size, scaling)[0] for d, size in zip(batched, sizes, strict=True)], "np")
+
+    def _run(
+        self,
+        network: Callable[[torch.Tensor], torch.Tensor],
+        image: ImageInput | Sequence[ImageInput],
+        resolution: int | None,
+        method: str,
+        batch_size: int,
+    ) -> tuple[list[torch.Tensor], list[Size]]:
+        """Run images in batches of equal processing size. Returns the maps and the images' own sizes, in order."""
+        resolution = self.config.default_processing_resolution if resolution is None else resolution
+        _require_choice("resample_method", method, list(RESAMPLE_MODES))
+        _require_integer("processing_resolution", resolution or 0, minimum=0)
+        _require_integer("batch_size", batch_size, minimum=1)
+        prepared = [
+            self.image_processor.preprocess(one, resolution, method) for one in self.image_processor.unbatch(image)
+        ]
+        if not prepared:
+            raise ValueError("`image` holds no images.")
+
+        groups = defaultdict(list)
+        for index, (pixels, _) in enumerate(prepared):
+            groups[pixels.shape].append(index)
+        batches = [group[i : i + batch_size] for group in groups.values() for i in range(0, len(group), batch_size)]
+        maps: dict[int, torch.Tensor] = {}
+        for indices in self.progress_bar(batches) if len(batches) > 1 else batches:
+            batch = torch.stack([prepared[index][0] for index in indices]).to(self._execution_device)
+            maps.update(zip(indices, network(batch / 255 * 2 - 1), strict=True))
+        self.maybe_free_model_hooks()
+        return [maps[index] for index in range(len(prepared))], [size for _, size in prepared]
+
+    def load_lora_weights(
+        self, pretrained_model_name_or_path_or_dict: Any, adapter_name: str | None = None, **kwargs: Any
+    ) -> None:
+        """Load a LoRA into the U-Net. The inherited method expects a text encoder as well."""
+        source = pretrained_model_name_or_path_or_dict
+        weights, alphas, metadata = self.lora_state_dict(source, return_lora_metadata=True, **kwargs)
+        if not weights or not all(key.startswith("unet.") and "lora" in key for key in weights):
+            raise ValueError("These are not LoRA weights for a unet. Pass what `save_lora_weights` wrote.")
+        self.load_lora_into_unet(weights, alphas, self.unet, adapter_name, _pipeline=self, metadata=metadata)
+
+    def fuse_lora(self, components: Sequence[str] = ("unet",), **kwargs: Any) -> None:
+        super().fuse_lora(list(components), **kwargs)
+
+    def unfuse_lora(self, components: Sequence[str] = ("unet",), **kwargs: Any) -> None:
+        super().unfuse_lora(list(components), **kwargs)
+
+    def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> None:
+        """Write a folder that `DiffusionPipeline.from_pretrained(..., trust_remote_code=True)` opens on its own."""
+        if getattr(self.unet, "peft_config", None):
+            raise ValueError(
+                "A unet with a LoRA would not reload. Call `fuse_lora()` and `unload_lora_weights()` first."
+            )
+        if kwargs.get("push_to_hub"):
+            super().save_pretrained(str(save_directory), **kwargs)
+            return
+        Path(save_directory).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=save_directory) as scratch:
+            super().save_pretrained(scratch, **kwargs)
+            # Nothing is replaced until everything is written, and the index, which marks a pipeline, comes last.
+            files = [path.relative_to(scratch) for path in Path(scratch).rglob("*") if path.is_file()]
+            for file in sorted(files, key=lambda path: path.name == self.config_name):
+                Path(save_directory, file).parent.mkdir(exist_ok=True)
+                Path(scratch, file).replace(Path(save_directory, file))
+
+    def save_config(self, save_directory: str | Path, **kwargs: Any) -> None:
+        super().save_config(save_directory, **kwargs)
+        Path(save_directory, "pipeline.py").write_text(single_file_source(Path(__file__)), encoding="utf-8")
+        forget_origin(Path(save_directory))
+
+    def to_json_string(self) -> str:
+        index = json.loads(super().to_json_string()) | {"_class_name": ["pipeline", type(self).__name__]}
+        index.pop("_name_or_path", None)
+        entries = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in index.items())
+        return "{\n" + ",\n".join(entries) + "\n}\n"
+
+    @classmethod
+    def _dict_from_json_file(cls, json_file: str | Path) -> dict[str, Any]:
+        # Lets the installed class open a checkpoint without trusting or running the code that travels with it.
+        return super()._dict_from_json_file(json_file) | {"_class_name": cls.__name__}
+
+    def __repr__(self) -> str:
+        shown = {key: value for key, value in self.config.items() if key != "empty_prompt"}
+        return f"{type(self).__name__} {json.dumps(shown, indent=2, default=str)}"
+
+
+def _size(maps: torch.Tensor) -> Size:
+    return maps.shape[-2], maps.shape[-1]
+
+
+def _collect(maps: list[torch.Tensor], output_type: str) -> Maps:
+    if len({values.shape for values in maps}) > 1:
+        return maps if output_type == "pt" else [values.movedim(0, -1).cpu().numpy() for values in maps]
+    stacked = torch.stack(maps)
+    return stacked if output_type == "pt" else stacked.movedim(1, -1).cpu().numpy()
+
+
+def _require_finite(values: torch.Tensor, name: str) -> torch.Tensor:
+    if not values.isfinite().all():
+        raise ValueError(f"The {name} is not finite. Use float32 or bfloat16, and check that the weights are intact.")
+    return values
+
+
+def _require_choice(name: str, value: object, choices: list[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"`{name}` must be one of {choices}, not {value!r}.")
+
+
+def _require_integer(name: str, value: object, minimum: int) -> None:
+    if not isinstance(value, int | np.integer) or value < minimum:
+        raise ValueError(f"`{name}` must be an integer of at least {minimum}, not {value!r}.")

@@ -1,0 +1,84 @@
+"""Loading a Depth Anything V2 prior from any of the forms in which it is published."""
+
+import re
+from pathlib import Path
+
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import save_file
+from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation
+
+from apdepth.mono.parts import Repository, load_whole, read_tensors
+from apdepth.mono.prior_conversion import convert_prior
+from apdepth.mono.prior_scaling import use_original_positions
+
+PriorSource = str | Path | DepthAnythingForDepthEstimation
+HEAD_FILE = "head.safetensors"
+# These have the same tensors as Depth Anything V2 and another meaning, so only their names give them away.
+_LOOKALIKE = re.compile(r"depth_anything_(v2_metric|vit[sbl]14)", re.IGNORECASE)
+
+
+def load_prior(prior: PriorSource, dtype: torch.dtype = torch.float32) -> DepthAnythingForDepthEstimation:
+    """Load an original `.pth` file, or a folder or Hub id that holds one or a transformers (`-hf`) model."""
+    model = _read(prior, dtype) if isinstance(prior, str | Path) else prior.to(dtype).eval()
+    use_original_positions(model)
+    return model
+
+
+def _read(location: str | Path, dtype: torch.dtype) -> DepthAnythingForDepthEstimation:
+    path = Path(location).expanduser()
+    if path.is_file():
+        return _read_original(path, dtype)
+    if path.suffix.lower() in (".pth", ".pt", ".safetensors") and not path.exists():
+        raise FileNotFoundError(f"The prior {location} does not exist. Pass the path of a Depth Anything V2 file.")
+    repository = Repository(location)
+    config = repository.read_json("config.json") or {}
+    if config.get("model_type") == "depth_anything":
+        if "backbone_source" in config and repository.find(HEAD_FILE):
+            return _read_head(repository.find(HEAD_FILE)[0], dtype)
+        return repository.load(DepthAnythingForDepthEstimation, dtype=dtype)
+    files = repository.find("*.pth")
+    if len(files) != 1:
+        raise ValueError(
+            f"The prior {location} holds no Depth Anything config.json and {len(files)} .pth files. "
+            "Pass one .pth file, or an id such as depth-anything/Depth-Anything-V2-Small-hf."
+        )
+    return _read_original(files[0], dtype)
+
+
+def _read_original(path: Path, dtype: torch.dtype) -> DepthAnythingForDepthEstimation:
+    if _LOOKALIKE.match(path.name):
+        raise ValueError(f"{path} is a metric or a V1 model. Pass depth_anything_v2_vit{{s,b,l,g}}.pth as the prior.")
+    return convert_prior(read_tensors(path), f"the prior {path}", dtype=dtype)
+
+
+def _read_head(path: Path, dtype: torch.dtype) -> DepthAnythingForDepthEstimation:
+    return join_backbone(DepthAnythingConfig.from_pretrained(path.parent), read_tensors(path), dtype)
+
+
+def join_backbone(
+    config: DepthAnythingConfig, head: dict[str, torch.Tensor], dtype: torch.dtype = torch.float32
+) -> DepthAnythingForDepthEstimation:
+    """Put a head on the frozen DINOv2 that `config.backbone_source` pins."""
+    repo_id, revision = config.backbone_source["repo_id"], config.backbone_source["revision"]
+    try:
+        file = hf_hub_download(repo_id, "model.safetensors", revision=revision)
+    except OSError as error:
+        raise FileNotFoundError(
+            f"The prior's backbone {repo_id} is not cached, and the Hub did not supply it. Connect once, or fill the "
+            f"cache with `hf download {repo_id} model.safetensors --revision {revision}`. Cause: {error}"
+        ) from error
+    tensors = {f"backbone.{key}": tensor for key, tensor in read_tensors(Path(file)).items()} | head
+    return load_whole(
+        DepthAnythingForDepthEstimation, "the prior", None, config=config, state_dict=tensors, dtype=dtype
+    )
+
+
+def head_tensors(prior: DepthAnythingForDepthEstimation) -> dict[str, torch.Tensor]:
+    return {key: tensor for key, tensor in prior.state_dict().items() if not key.startswith("backbone.")}
+
+
+def save_head(prior: DepthAnythingForDepthEstimation, folder: Path) -> None:
+    """Save a prior without its pinned backbone, in float16, as a folder that `load_prior` reads."""
+    prior.config.save_pretrained(folder)
+    save_file({key: tensor.half().contiguous() for key, tensor in head_tensors(prior).items()}, folder / HEAD_FILE)
