@@ -68,3 +68,15 @@ def _decode_float_tiff(stream: IO[bytes]) -> Image.Image:
 def _require_bounded(pixels: int) -> None:
     if pixels > MAX_PIXELS:
         raise ValueError(f"it has {pixels / 1e6:.0f} megapixels, and the limit is {MAX_PIXELS / 1e6:.0f}")
+
+
+def is_image(path: Path) -> bool:
+    """Whether a file is meant as a photo, by its name or else by its first bytes."""
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return True
+    try:
+        # Camera raw files start as TIFF does, and would open as their thumbnail.
+        with Image.open(path, formats=["JPEG", "PNG", "WEBP", "HEIF", "AVIF"]):
+            return True
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False

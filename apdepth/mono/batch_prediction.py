@@ -1,0 +1,92 @@
+"""Depth for many files in flat memory, with reading and writing overlapped with the model."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import torch
+
+from apdepth.io.images import read_image
+from apdepth.io.photo_search import Photo
+from apdepth.mono.image_processor import Size
+from apdepth.mono.pipeline_apdepth import ApDepthPipeline
+from apdepth.mono.result_files import ResultFiles
+
+_WORKERS = max(1, min(4, (os.cpu_count() or 1) // 2))
+
+
+@dataclass(frozen=True)
+class Job:
+    photo: Photo
+    pixels: torch.Tensor = torch.empty(0)  # noqa: RUF009
+    """The photo at its processing size, and later its depth."""
+    size: Size = (0, 0)
+    error: str | None = None
+
+
+def predict_files(
+    pipeline: ApDepthPipeline,
+    photos: Iterable[Photo],
+    files: ResultFiles,
+    *,
+    processing_resolution: int | None = None,
+    match_input_resolution: bool = True,
+    resample_method: str = "bilinear",
+    batch_size: int = 1,
+) -> Iterator[str | None]:
+    """For each photo in turn, yield `None` once its files are written, or a message that says why they are not."""
+    processor = pipeline.image_processor
+    if processing_resolution is None:
+        processing_resolution = pipeline.config.default_processing_resolution
+
+    def read(job: Job) -> Job:
+        pixels, size = processor.preprocess(read_image(job.photo.path), processing_resolution, resample_method)
+        return replace(job, pixels=pixels, size=size)
+
+    def write(job: Job) -> Job:
+        depth = processor.postprocess(job.pixels, job.size, resample_method) if match_input_resolution else job.pixels
+        files.write(job.photo, depth[0].numpy())
+        return job
+
+    loaded = _in_background(read, map(Job, photos), ahead=max(batch_size, _WORKERS))
+    batches = iter(lambda: list(islice(loaded, batch_size)), [])
+    predicted = (job for batch in batches for job in _predict(pipeline, batch))
+    return (job.error for job in _in_background(write, predicted, ahead=max(batch_size, _WORKERS)))
+
+
+def _predict(pipeline: ApDepthPipeline, batch: list[Job]) -> list[Job]:
+    images = [job.pixels for job in batch if job.error is None]
+    if not images:
+        return batch
+    try:
+        maps = iter(pipeline(images, processing_resolution=0, batch_size=len(images), output_type="pt").prediction)
+    except (ValueError, torch.OutOfMemoryError) as error:
+        if len(batch) == 1:
+            return [_failed(batch[0], error)]
+        return [job for single in batch for job in _predict(pipeline, [single])]  # Finds the photo at fault.
+    return [job if job.error else replace(job, pixels=next(maps).cpu()) for job in batch]
+
+
+def _in_background(step: Callable[[Job], Job], jobs: Iterable[Job], ahead: int) -> Iterator[Job]:
+    def attempt(job: Job) -> Job:
+        try:
+            return job if job.error else step(job)
+        except (OSError, ValueError) as error:
+            return _failed(job, error)
+
+    pending: deque[Future[Job]] = deque()
+    with ThreadPoolExecutor(_WORKERS) as pool:
+        for job in jobs:
+            pending.append(pool.submit(attempt, job))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _failed(job: Job, error: Exception) -> Job:
+    named = str(job.photo.path) in str(error)
+    return Job(job.photo, error=str(error) if named else f"{job.photo.path}: {error}")
