@@ -1,0 +1,34 @@
+"""What the depth and the stereo loader each need to know, so that one loader serves both."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+Sample = dict[str, Any]
+"""One row before or after decoding. Before, `<role>_file` names each of its files."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """
+    Attributes:
+        roles: For each kind of file, the words that name it in folders, file names, metadata and columns. The first
+            role is the main image, and the first three give the order of the paths in a list.
+        required: The roles that every sample has.
+        photos: The roles that are pictures and not maps.
+        numbers: The numeric fields that `metadata.jsonl` may give.
+        settings: Further index columns, with their Arrow types, which only the built-in layouts set.
+        decode: Turns a row whose files are open streams into arrays.
+    """
+
+    name: str
+    roles: Mapping[str, tuple[str, ...]]
+    required: tuple[str, ...]
+    photos: tuple[str, ...]
+    numbers: tuple[str, ...]
+    settings: Mapping[str, str]
+    decode: Callable[[Sample], Sample]
+
+    @property
+    def main_file(self) -> str:
+        return f"{self.required[0]}_file"

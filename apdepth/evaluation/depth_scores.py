@@ -1,0 +1,88 @@
+"""The errors of one depth map."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from apdepth.evaluation.boundaries import boundary_f1
+from apdepth.evaluation.maps import as_map, as_mask, require_finite
+from apdepth.evaluation.protocols import DepthProtocol
+from apdepth.geometry.alignment import apply_alignment, fit_alignment
+
+DEPTH_METRICS = (
+    *("abs_rel", "sq_rel", "rmse", "rmse_log", "log10"),
+    *("delta1", "delta2", "delta3", "i_rmse", "silog", "boundary_f1"),
+)
+DEFAULT_PROTOCOL = DepthProtocol()
+_NEAREST_DEPTH = 1e-6
+
+
+@dataclass(frozen=True)
+class AlignedDepth:
+    """A prediction in metres beside its ground truth, both HxW, and the pixels that count."""
+
+    depth: np.ndarray
+    reference: np.ndarray
+    scored: np.ndarray
+    scale: float
+    shift: float
+
+    def scores(self) -> dict[str, float]:
+        errors = depth_errors(self.depth[self.scored], self.reference[self.scored])
+        return errors | {"boundary_f1": boundary_f1(self.depth, self.reference, self.scored)}
+
+
+def depth_errors(depth: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    """The pixel-wise metrics, from positive predicted and true depths of the same pixels."""
+    error = depth - truth
+    relative = error / truth
+    ratio = depth / truth
+    log_ratio = np.log(ratio)
+    worse_ratio = np.maximum(ratio, 1 / ratio)
+    errors = {
+        "abs_rel": np.abs(relative).mean(),
+        "sq_rel": (error * relative).mean(),
+        "rmse": np.sqrt(np.square(error).mean()),
+        "rmse_log": np.sqrt(np.square(log_ratio).mean()),
+        "log10": np.abs(log_ratio).mean() / np.log(10),
+        **{f"delta{power}": np.count_nonzero(worse_ratio < 1.25**power) / truth.size for power in (1, 2, 3)},
+        "i_rmse": np.sqrt(np.square(relative / depth).mean()),
+        "silog": 100 * log_ratio.std(),  # Not mean(e^2) - mean(e)^2, which rounding can make negative.
+    }
+    return {name: float(value) for name, value in errors.items()}
+
+
+def align_depth(
+    prediction: Any, reference: Any, mask: Any = None, protocol: DepthProtocol = DEFAULT_PROTOCOL
+) -> AlignedDepth | None:
+    """Fit and clip one prediction as `protocol` says. The result is `None` if no pixel counts."""
+    reference = as_map(reference)
+    prediction = as_map(prediction, like=reference)
+    scored = protocol.scored_pixels(reference, as_mask(mask, like=reference))
+    if not scored.any():
+        return None
+    if not np.isfinite(prediction).all():
+        require_finite(prediction[scored])
+        prediction = np.nan_to_num(prediction, posinf=0, neginf=0)
+    fitted = protocol.fitted_pixels(scored)
+    scale, shift = fit_alignment(prediction[fitted], reference[fitted], protocol.alignment)
+    depth = apply_alignment(prediction, scale, shift, protocol.alignment)
+    depth.clip(max(protocol.min_depth, _NEAREST_DEPTH), protocol.max_depth, out=depth)
+    return AlignedDepth(depth, reference, scored, scale, shift)
+
+
+def score_depth(
+    prediction: Any, reference: Any, mask: Any = None, protocol: DepthProtocol = DEFAULT_PROTOCOL
+) -> dict[str, float] | None:
+    """Every one of `DEPTH_METRICS` for one image, or `None` if it has no valid pixel.
+
+    Args:
+        prediction: An HxW array or tensor; axes of length 1 around those two are dropped.
+        reference: True depth in metres. Values that are 0, negative, NaN or infinite are missing.
+        mask: False where a pixel must not count.
+        protocol: By default a least-squares fit in depth, over all ground truth. `protocol_for(row["source"])` gives
+            the figures of `apdepth evaluate`, which also limits the range.
+    """
+    aligned = align_depth(prediction, reference, mask, protocol)
+    return None if aligned is None else aligned.scores()

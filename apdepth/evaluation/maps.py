@@ -1,0 +1,33 @@
+"""The maps that people pass to a metric, as checked arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from apdepth.io.maps import as_plane
+
+
+def as_array(values: Any) -> np.ndarray:
+    """Take an array, nested lists, a PIL image, or a torch tensor of any type on any device."""
+    return np.asarray(values.detach().cpu().float() if hasattr(values, "detach") else values)
+
+
+def as_map(values: Any, like: np.ndarray | None = None, role: str = "prediction") -> np.ndarray:
+    """HxW float32, of the same size as the reference `like`."""
+    return _plane(values, like, role).astype(np.float32, copy=False)
+
+
+def as_mask(values: Any, like: np.ndarray) -> np.ndarray | None:
+    return None if values is None else _plane(values, like, "mask").astype(bool, copy=False)
+
+
+def _plane(values: Any, like: np.ndarray | None, role: str) -> np.ndarray:
+    plane = as_plane(as_array(values))
+    if like is not None and plane.shape != like.shape:
+        raise ValueError(f"the {role} has the height and width {plane.shape}, but the ground truth {like.shape}")
+    return plane
+
+
+def require_finite(predicted: np.ndarray) -> None:
+    if count := predicted.size - np.count_nonzero(np.isfinite(predicted)):
+        raise ValueError(f"the prediction is NaN or infinite at {count} pixels that have ground truth")

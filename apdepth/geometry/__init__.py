@@ -1,0 +1,1 @@
+"""Alignment, crops and cameras, on NumPy arrays."""

@@ -1,0 +1,27 @@
+"""Pinhole geometry. Depth is measured along the optical axis, and pixel centres are at whole numbers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class StereoCamera:
+    """A rectified pair, in pixels of the left image. `doffs` is the right principal point's x minus the left one's."""
+
+    fx: float
+    baseline_m: float
+    doffs: float = 0.0
+
+    def depth(self, disparity: np.ndarray) -> np.ndarray:
+        """Metres, as fx * baseline / (disparity + doffs): infinite or negative where that sum is not positive."""
+        with np.errstate(divide="ignore"):
+            return self.fx * self.baseline_m / (disparity + self.doffs)
+
+
+def planar_depth(distance: np.ndarray, focal_length: float) -> np.ndarray:
+    """Turn HxW distances from the camera's centre into depth, for a principal point in the middle of the image."""
+    height, width = distance.shape
+    rows, columns = np.ogrid[:height, :width]
+    ray_length = np.sqrt((columns - (width - 1) / 2) ** 2 + (rows - (height - 1) / 2) ** 2 + focal_length**2)
+    return distance * focal_length / ray_length

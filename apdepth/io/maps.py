@@ -1,0 +1,65 @@
+"""Reading depth maps, disparity maps and masks."""
+
+from typing import IO
+
+import numpy as np
+import tifffile
+from PIL import Image, UnidentifiedImageError
+
+ARRAY_SUFFIXES = frozenset({".npy", ".pfm"})
+MAP_SUFFIXES = ARRAY_SUFFIXES | {".png", ".tif", ".tiff", ".pgm"}
+
+
+def _decode(stream: IO[bytes], as_grey: bool) -> np.ndarray:
+    signature = stream.read(6)
+    stream.seek(0)
+    if signature == np.lib.format.MAGIC_PREFIX:
+        return np.load(stream, allow_pickle=False)
+    try:
+        image = Image.open(stream, formats=["PNG", "PPM", "TIFF"])
+    except UnidentifiedImageError:
+        if signature[:2] not in (b"II", b"MM"):
+            raise ValueError("it is damaged, or not a PNG, TIFF, PGM, PFM or .npy file") from None
+        stream.seek(0)
+        return tifffile.imread(stream)  # type: ignore[arg-type]  # Pillow has no mode for 16- and 64-bit floats.
+    if image.mode == "P" or len(image.getbands()) > 1:
+        if not as_grey:
+            raise ValueError(f"it is a colour picture (mode {image.mode}), not one channel of measurements")
+        return np.asarray(image.convert("L"))
+    return np.asarray(image)
+
+
+def as_plane(values: np.ndarray) -> np.ndarray:
+    """Drop batch and channel axes of length 1, leaving HxW."""
+    while values.ndim > 2 and 1 in (values.shape[0], values.shape[-1]):
+        values = values[..., 0] if values.shape[-1] == 1 else values[0]
+    if values.ndim != 2 or values.dtype.kind not in "buif":
+        raise ValueError(f"a map must be HxW numbers, not {values.dtype} of shape {values.shape}")
+    return values
+
+
+def read_map(stream: IO[bytes], as_grey: bool = False) -> np.ndarray:
+    """The stored HxW values of a PNG, TIFF, PGM, PFM or `.npy` file. Colour is refused unless `as_grey`."""
+    try:
+        return as_plane(_decode(stream, as_grey))
+    except Exception as error:  # Each decoder fails in its own way on a damaged file.
+        raise ValueError(f"cannot read {stream.name}: {error}") from error
+
+
+def known_values(stored: np.ndarray, scale: float) -> np.ndarray:
+    """`stored / scale` as float32, with 0 wherever the value is not a finite positive number."""
+    values = np.divide(stored, scale, dtype=np.float32)
+    if stored.dtype.kind != "u":
+        values[~((values > 0) & (values < np.inf))] = 0
+    return values
+
+
+def read_measurements(stream: IO[bytes], scale: float | None, scale_option: str) -> np.ndarray:
+    """Depth or disparity as float32, 0 where unknown. `scale` is stored units per metre or pixel; floats need none."""
+    stored = read_map(stream)
+    if scale is None and stored.dtype.kind != "f":
+        raise ValueError(
+            f"{stream.name} holds integers, whose unit is not known. Give {scale_option}, the number that they are "
+            "divided by (1000 for millimetres, 256 for KITTI's PNGs), as an option or in metadata.jsonl."
+        )
+    return known_values(stored, scale or 1)

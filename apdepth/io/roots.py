@@ -1,0 +1,99 @@
+"""One view of a data set's files, whether they lie in a folder or in a tar."""
+
+import io
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TypedDict
+
+from apdepth.io.tars import index_tar
+
+
+class FileSpan(TypedDict):
+    """The bytes of one file: all of `path`, or the part of that tar which holds `member`."""
+
+    path: str
+    member: str | None
+    offset: int
+    size: int
+    modified: int
+
+
+class NamedBytes(io.BytesIO):
+    """A file's content, with the name that error messages should give it."""
+
+    def __init__(self, content: bytes, name: str) -> None:
+        super().__init__(content)
+        self.name = name
+
+
+def open_span(span: FileSpan) -> NamedBytes:
+    if span["member"] is None:
+        return NamedBytes(Path(span["path"]).read_bytes(), span["path"])
+    with Path(span["path"]).open("rb") as stream:
+        if os.fstat(stream.fileno()).st_mtime_ns != span["modified"]:
+            raise ValueError(f"{span['path']} changed after it was opened. Open the data set again.")
+        stream.seek(span["offset"])
+        return NamedBytes(stream.read(span["size"]), f"{span['member']} in {span['path']}")
+
+
+def some_of(names: Sequence[object]) -> str:
+    """The first few names of what may be thousands, for a message."""
+    return ", ".join(map(str, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
+    if (real := os.path.realpath(folder)) in ancestors:  # Linked folders are followed, but not in a circle.
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if _is_clutter(entry.name):
+                continue
+            if entry.is_dir():
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
+            else:
+                yield prefix + entry.name
+
+
+class Root:
+    """A folder or an uncompressed tar. Names are relative to it and use `/`."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.exists():
+            raise FileNotFoundError(f"{path} does not exist")
+        self.path = path.resolve()
+        self._members = None if path.is_dir() else index_tar(path)
+        self._modified = path.stat().st_mtime_ns
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Every file but the hidden ones, sorted."""
+        if self._members is None:
+            return sorted(_walk(str(self), "", frozenset()))
+        return sorted(name for name in self._members if not any(map(_is_clutter, name.split("/"))))
+
+    def locate(self, name: str) -> FileSpan | None:
+        if self._members is not None:
+            if (found := self._members.get(name := posixpath.normpath(name))) is None:
+                return None
+            return FileSpan(path=str(self), member=name, offset=found[0], size=found[1], modified=self._modified)
+        path = posixpath.join(str(self), name)
+        try:
+            status = os.stat(path)  # noqa: PTH116 - a Path for each of 100,000 files would triple the time
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return FileSpan(path=path, member=None, offset=0, size=status.st_size, modified=status.st_mtime_ns)
+
+    def open(self, name: str) -> NamedBytes:
+        if (span := self.locate(name)) is None:
+            raise FileNotFoundError(f"{name} is missing from {self}")
+        return open_span(span)
