@@ -80,5 +80,7 @@ def run(options: argparse.Namespace) -> int:
             for error in filter(None, tqdm(results, total=len(todo), unit="photo", disable=rank > 0)):
                 tqdm.write(f"apdepth: error: {error}", file=sys.stderr)
                 failed += 1
-        print(f"{len(todo) - failed} written to {options.output_dir}, {len(share) - len(todo)} skipped, {failed} failed")
+        print(
+            f"{len(todo) - failed} written to {options.output_dir}, {len(share) - len(todo)} skipped, {failed} failed"
+        )
     return 1 if failed or problems else 0

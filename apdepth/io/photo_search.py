@@ -1,6 +1,5 @@
 """Finding the photos in files and folders, and giving each an output name of its own."""
 
-import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -51,9 +50,20 @@ def _walk(folder: Path, ignored: frozenset[Path], problems: list[str]) -> Iterat
 
 def _candidates(photo: Photo) -> list[Path]:
     """The stem; then with the extension; then under more and more of the folders above."""
-    parts = Path(os.path.normpath(photo.path.absolute())).parts[1:]
+    parts = (photo.path.parent.resolve() / photo.path.name).parts[1:]
     longer = (Path(*parts[-count:]) for count in range(len(photo.name.parts) + 1, len(parts) + 1))
     return [photo.name.with_suffix(""), photo.name, *longer]
+
+
+def _folded(name: Path) -> str:
+    """Many file systems ignore letter case, and how an accent is composed."""
+    return unicodedata.normalize("NFC", str(name)).casefold()
+
+
+def _clash(group: list[list[Path]]) -> bool:
+    # Photos whose whole paths differ only in case are on a file system that tells such names apart.
+    case_twins = len({_folded(names[-1]) for names in group}) == 1 and len({names[0] for names in group}) == len(group)
+    return not case_twins
 
 
 def _without_clashes(photos: list[Photo]) -> list[Photo]:
@@ -61,19 +71,9 @@ def _without_clashes(photos: list[Photo]) -> list[Photo]:
     while True:
         claims = defaultdict(list)
         for names in options:
-            # Many file systems ignore letter case and how an accent is composed.
-            claims[unicodedata.normalize("NFC", str(names[0])).casefold()].append(names)
-        clashing = [group for group in claims.values() if len(group) > 1 and not _are_case_twins(group)]
+            claims[_folded(names[0])].append(names)
+        clashing = [names for group in claims.values() if _clash(group) for names in group if len(names) > 1]
         if not clashing:
             return [Photo(photo.path, names[0]) for photo, names in zip(photos, options, strict=True)]
-        for group in clashing:
-            if all(len(names) == 1 for names in group):
-                raise ValueError(f"Two inputs would share the output name {group[0][0]}. Run them separately.")
-            for names in group:
-                del names[: len(names) > 1]
-
-
-def _are_case_twins(group: list[list[Path]]) -> bool:
-    """Names such as a.jpg and a.JPG in one folder, which no parent folder would tell apart."""
-    complete = all(names[0].name == names[-1].name for names in group)
-    return complete and len({names[-1].parent for names in group}) == 1 and len({n[0] for n in group}) == len(group)
+        for names in clashing:
+            del names[0]

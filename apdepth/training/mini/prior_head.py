@@ -1,0 +1,80 @@
+"""The prior's head as it is trained, on cached tokens, and its loss."""
+
+from typing import Any
+
+import torch
+from torch.nn.functional import dropout, pad
+
+from apdepth.mono.image_processor import resize
+from apdepth.training.mini.views import View
+
+_LOG_OFFSET = 0.08
+"""Keeps the logarithm finite at the sky, in units of an image's mean disparity."""
+_DRAFT_WINDOW, _DRAFT_PIXELS_PER_PATCH, _DRAFT_DROPOUT = 0.75, 8, 0.1
+
+
+class HeadOnTokens(torch.nn.Module):
+    """The neck and head of a prior, reading standardised tokens. `finish` folds that into the first layer."""
+
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(self, prior: Any, sample: list[View]) -> None:
+        super().__init__()
+        self.neck, self.head = prior.neck, prior.head
+        self.head.activation2 = torch.nn.Identity()  # The last ReLU would stop the gradient wherever it shuts.
+        std, mean = torch.std_mean(torch.cat([view.tokens().flatten(1, 2) for view in sample], 1).float(), 1)
+        self.register_buffer("mean", mean)
+        self.register_buffer("std", std + 0.1 * std.mean(1, keepdim=True))
+
+    def forward(self, view: View, draft: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        """Predicted and true disparity. A draft is a random window at a coarser scale, for a third of the cost."""
+        tokens, target = view.tokens().to(self.mean.device), view.disparity.to(self.mean.device, torch.float32)
+        rows, columns = tokens.shape[1:3]
+        patch, zoom = self.head.patch_size, 1.0
+        if draft:
+            spare = [side - round(side * _DRAFT_WINDOW) for side in (rows, columns)]
+            top, left = (int(torch.randint(count + 1, ())) for count in spare)
+            rows, columns, zoom = rows - spare[0], columns - spare[1], _DRAFT_PIXELS_PER_PATCH / patch + 1e-6
+            tokens = tokens[:, top : top + rows, left : left + columns]
+            target = target[:, top * patch : (top + rows) * patch, left * patch : (left + columns) * patch]
+        gain = dropout(1 / self.std, _DRAFT_DROPOUT, training=draft)
+        tokens = (tokens.flatten(1, 2) - self.mean[:, None]) * gain[:, None]
+        features = self.neck(list(pad(tokens, (0, 0, 1, 0)).split(1)), rows, columns)  # The neck skips a class token.
+        prediction = self.head(features, rows * zoom, columns * zoom).float()
+        return prediction[0], resize(target[None], tuple(prediction.shape[1:]), "nearest")[0, 0]
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        self.head.activation2 = torch.nn.ReLU()
+        for layer, mean, std in zip(self.neck.reassemble_stage.layers, self.mean, self.std, strict=True):
+            layer.projection.weight /= std[:, None, None]
+            layer.projection.bias -= layer.projection.weight.flatten(1) @ mean
+
+
+def _soft_log(disparity: torch.Tensor) -> torch.Tensor:
+    return torch.log(disparity.clamp_min(0) + _LOG_OFFSET) + disparity.clamp_max(0) / _LOG_OFFSET
+
+
+def disparity_loss(prediction: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    """Scale-invariant L1 on log disparity, plus gradient matching at four scales (Li and Snavely, MegaDepth, 2018).
+
+    Both maps are HxW. In `target`, NaN is unknown and 0 is sky, which any prediction of 0 or less satisfies.
+    """
+    known, surface = ~target.isnan(), target > 0
+    if not surface.any():
+        return prediction.sum() * 0
+    target = target.nan_to_num() / target[surface].mean()
+    scale = (prediction.abs() * surface).sum() / surface.sum() + 1e-3
+    prediction = torch.where(surface, prediction, prediction.clamp_min(0)) / scale
+    error = (_soft_log(prediction) - _soft_log(target)) * known
+    error = error - error[surface].median() * surface
+    loss = error.abs().sum() / known.sum()
+    for stride in (1, 2, 4, 8):
+        coarse, mask = error[::stride, ::stride], known[::stride, ::stride]
+        for errors, valid in ((coarse, mask), (coarse.T, mask.T)):
+            pairs = valid[1:] & valid[:-1]
+            loss = loss + 0.5 * ((errors[1:] - errors[:-1]).abs() * pairs).sum() / pairs.sum().clamp_min(1)
+    # Deep scenes would otherwise drown out shallow ones, whose shape matters as much once depth is normalised.
+    spread = _soft_log(target[known]).std(correction=0)
+    return loss * (0.3 / spread.clamp(0.1, 1)).sqrt() + 0.01 * scale.log() ** 2

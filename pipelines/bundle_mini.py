@@ -1,0 +1,32 @@
+"""Reduce a trained mini to this project's own weights, in the form of apdepth/weights/mini."""
+
+import argparse
+from pathlib import Path
+
+from apdepth.cli.errors import plain_errors
+from apdepth.io.atomic import atomic_folder
+from apdepth.mono.loading import load
+from apdepth.mono.priors import save_head
+from apdepth.mono.standalone import forget_origin
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="the output of training/train_sdwt.py")
+    parser.add_argument("--output_dir", type=Path, required=True)
+    options = parser.parse_args()
+
+    pipeline = load(options.model, device="cpu")
+    if not hasattr(pipeline.prior.config, "backbone_source"):
+        raise ValueError(f"The prior of {options.model} has no pinned backbone, so it cannot be left out.")
+    with atomic_folder(options.output_dir) as scratch:
+        pipeline.to_json_file(scratch / pipeline.config_name)
+        pipeline.unet.save_pretrained(scratch / "unet")
+        pipeline.vae.save_pretrained(scratch / "vae")
+        save_head(pipeline.prior, scratch / "prior")
+        forget_origin(scratch)
+
+
+if __name__ == "__main__":
+    with plain_errors():
+        main()

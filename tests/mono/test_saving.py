@@ -1,0 +1,109 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from peft import LoraConfig, get_peft_model_state_dict
+
+import apdepth
+from apdepth import ApDepthPipeline
+from apdepth.mono.building import tiny_pipeline
+from apdepth.mono.publishing import export_pipeline, publish_pipeline
+
+WITHOUT_THE_PACKAGE = """
+import sys
+sys.modules["apdepth"] = None
+import numpy as np
+from diffusers import DiffusionPipeline
+
+image, results = np.load("image.npy"), []
+for location in [sys.argv[1], "user/tiny", "saved-again"]:
+    pipeline = DiffusionPipeline.from_pretrained(location, trust_remote_code=True)
+    results.append(pipeline(image).prediction)
+    pipeline.save_pretrained("saved-again")
+np.save("results.npy", results)
+"""
+
+
+def test_a_folder_and_a_published_repository_load_without_the_package(tiny, image, hub, tmp_path):
+    (tmp_path / "card.md").write_text("# Tiny\n")
+    export_pipeline(tiny, tmp_path / "folder", tmp_path / "card.md")
+    (tmp_path / "folder" / "notes.txt").write_text("private")
+    publish_pipeline(tmp_path / "folder", "user/tiny")
+    assert hub.private["user/tiny"]
+    assert "notes.txt" not in hub.repos["user/tiny"]
+
+    np.save(tmp_path / "image.npy", image)
+    subprocess.run([sys.executable, "-c", WITHOUT_THE_PACKAGE, "folder"], cwd=tmp_path, env=hub.environment, check=True)
+    assert_allclose(np.load(tmp_path / "results.npy"), [tiny(image).prediction] * 3, atol=1e-4)
+
+
+@pytest.mark.parametrize("load", [apdepth.load, ApDepthPipeline.from_pretrained])
+def test_the_installed_class_runs_no_checkpoint_code(tiny, tiny_folder, image, tmp_path, hub, load):
+    folder = shutil.copytree(tiny_folder, tmp_path / "copy")
+    (folder / "pipeline.py").write_text("raise SystemExit\n")
+    hub.add("user/tiny", folder)
+    for location in (folder, "user/tiny"):
+        pipeline = load(location)
+        assert isinstance(pipeline, ApDepthPipeline)
+        assert_allclose(pipeline(image).prediction, tiny(image).prediction, atol=5e-3)
+
+
+def test_a_cached_repository_loads_offline(tiny_folder, hub, monkeypatch):
+    hub.add("user/tiny", tiny_folder)
+    online = apdepth.load("user/tiny")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert torch.equal(apdepth.load("user/tiny").unet.conv_in.weight, online.unet.conv_in.weight)
+
+
+def test_saving_over_its_own_folder_records_the_prior_and_no_path(tiny, tiny_folder, image, tmp_path):
+    folder = shutil.copytree(tiny_folder, tmp_path / "private-place")
+    ApDepthPipeline.from_pretrained(folder).save_pretrained(folder)
+    assert not [path for path in folder.rglob("*.json") if "private-place" in path.read_text()]
+    index = json.loads((folder / "model_index.json").read_text())
+    assert [index[f"prior_{fact}"] for fact in ("size", "input_scaling", "output_scaling")] == [
+        "width-32",
+        "signed",
+        "none",
+    ]
+    assert_allclose(apdepth.load(folder, device="cpu")(image).prediction, tiny(image).prediction, atol=1e-4)
+
+
+def test_a_failed_save_leaves_the_folder_as_it_was(tiny_folder, tmp_path, monkeypatch):
+    folder = shutil.copytree(tiny_folder, tmp_path / "copy")
+    before = {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+    other = tiny_pipeline(seed=1)
+
+    def disk_full(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(other, "to_json_file", disk_full)
+    with pytest.raises(OSError, match="No space"):
+        other.save_pretrained(folder)
+    assert {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")} == before
+
+
+def test_lora_loads_fuses_and_saves(tiny, image, tmp_path):
+    trained, config = (
+        tiny_pipeline(),
+        LoraConfig(r=2, lora_alpha=6, target_modules=["conv_in"], init_lora_weights=False),
+    )
+    trained.unet.add_adapter(config)
+    expected = trained(image).prediction
+    assert np.abs(expected - tiny(image).prediction).mean() > 0.01
+    layers = get_peft_model_state_dict(trained.unet)
+    trained.save_lora_weights(tmp_path / "lora", layers, unet_lora_adapter_metadata=config.to_dict())
+
+    pipeline = tiny_pipeline()
+    pipeline.load_lora_weights(tmp_path / "lora")
+    assert_allclose(pipeline(image).prediction, expected, atol=1e-4)
+    with pytest.raises(ValueError, match="fuse_lora"):
+        pipeline.save_pretrained(tmp_path / "fused")
+    pipeline.fuse_lora()
+    pipeline.unload_lora_weights()
+    pipeline.save_pretrained(tmp_path / "fused")
+    assert_allclose(apdepth.load(tmp_path / "fused", device="cpu")(image).prediction, expected, atol=1e-4)

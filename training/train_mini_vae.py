@@ -1,0 +1,49 @@
+"""Train mini's VAE to reproduce photos and depth maps. Run it again with the same folder to resume."""
+
+import argparse
+from pathlib import Path
+
+import torch
+from pydantic import Field, PositiveInt
+
+from apdepth.losses import gradient_loss
+from apdepth.training.config import read_config
+from apdepth.training.mini.architecture import new_vae
+from apdepth.training.mini.optimiser import ResumableMuon, RunConfig
+from apdepth.training.mini.patches import collect_patches, draw_patches
+from apdepth.training.mini.views import Source
+
+
+class VaeConfig(RunConfig):
+    sources: list[Source] = Field(min_length=1)
+    patch_size: PositiveInt = Field(multiple_of=4)
+    photo_weight: float
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--config", type=Path, required=True)
+    parser.add_argument("--output_dir", type=Path, required=True)
+    options = parser.parse_args()
+    config = read_config(options.config, VaeConfig)
+
+    torch.manual_seed(config.seed)
+    vae = new_vae()
+    optimiser = ResumableMuon(vae, config, options.output_dir)
+    photos, depths = collect_patches(config.sources, config.patch_size)
+
+    for _ in optimiser.steps():
+        photo, depth = draw_patches(photos, config.batch_size // 2), draw_patches(depths, config.batch_size)
+        decoded = vae.decoder(vae.encoder(torch.cat([photo, depth.expand(-1, 3, -1, -1)])))
+        decoded_depth = decoded[len(photo) :].mean(1, keepdim=True)
+        optimiser.update(
+            config.photo_weight * (decoded[: len(photo)] - photo).abs().mean()
+            + (decoded_depth - depth).abs().mean()
+            + gradient_loss(decoded_depth, depth, torch.ones_like(depth, dtype=torch.bool))
+        )
+
+    vae.to(memory_format=torch.contiguous_format).save_pretrained(options.output_dir / "vae")
+
+
+if __name__ == "__main__":
+    main()
