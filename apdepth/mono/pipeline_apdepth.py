@@ -171,7 +171,7 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
         output_type: str = "np",
         pad: bool = True,
         return_dict: bool = True,
-    ) -> ApDepthOutput | tuple[Maps]:
+    ) -> Any:
         """Predict relative depth. Each result equals that of its image run alone.
 
         Args:
@@ -184,6 +184,9 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
             output_type: `"np"` or `"pt"`.
             pad: `False` reproduces the published code, which drops the last rows and columns of a size that is not a
                 multiple of 8 and stretches the rest, so that edges drift.
+
+        Returns:
+            An `ApDepthOutput`, or a tuple of its prediction when `return_dict` is false.
         """
         _require_choice("output_type", output_type, ["np", "pt"])
         batched, sizes = self._run(

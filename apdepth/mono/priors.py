@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import TypeAlias
 
 import torch
 from huggingface_hub import hf_hub_download
@@ -12,7 +13,7 @@ from apdepth.mono.parts import Repository, load_whole, read_tensors
 from apdepth.mono.prior_conversion import convert_prior
 from apdepth.mono.prior_scaling import use_original_positions
 
-PriorSource = str | Path | DepthAnythingForDepthEstimation
+PriorSource: TypeAlias = str | Path | DepthAnythingForDepthEstimation
 HEAD_FILE = "head.safetensors"
 # These have the same tensors as Depth Anything V2 and another meaning, so only their names give them away.
 _LOOKALIKE = re.compile(r"depth_anything_(v2_metric|vit[sbl]14)", re.IGNORECASE)

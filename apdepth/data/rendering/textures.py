@@ -38,7 +38,7 @@ def fractal_noise(rng: Generator, persistence: float, side: int = TILE) -> np.nd
 
 def _photo_patch(rng: Generator, photos: Sequence[np.ndarray]) -> np.ndarray:
     # Small patches only: a whole photo on a plane would teach that photos are flat.
-    photo = photos[rng.integers(len(photos))]
+    photo = photos[int(rng.integers(len(photos)))]
     side = min(int(rng.integers(24, 128)), *photo.shape[:2])
     top, left = (rng.integers(extent - side + 1) for extent in photo.shape[:2])
     patch = photo[top : top + side, left : left + side]
