@@ -7,8 +7,8 @@ import torch
 
 from apdepth.cli.errors import plain_errors
 from apdepth.io.atomic import atomic_folder
+from apdepth.io.repository import Repository
 from apdepth.mono.loading import load_vae
-from apdepth.mono.parts import Repository
 from apdepth.mono.priors import load_prior
 from apdepth.training.mini.architecture import assemble
 

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 import torch
+from apdepth.training.config import read_config
 from pydantic import Field, PositiveInt
 
 from apdepth.losses import gradient_loss
-from apdepth.training.config import read_config
 from apdepth.training.mini.architecture import new_vae
 from apdepth.training.mini.optimiser import ResumableMuon, RunConfig
 from apdepth.training.mini.patches import collect_patches, draw_patches

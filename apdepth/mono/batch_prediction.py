@@ -1,21 +1,17 @@
 """Depth for many files in flat memory, with reading and writing overlapped with the model."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import torch
 
+from apdepth.io.background import in_background
 from apdepth.io.images import read_image
 from apdepth.io.photo_search import Photo
 from apdepth.mono.image_processor import Size
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.result_files import ResultFiles
-
-_WORKERS = max(1, min(4, (os.cpu_count() or 1) // 2))
 
 
 @dataclass(frozen=True)
@@ -51,10 +47,10 @@ def predict_files(
         files.write(job.photo, depth[0].numpy())
         return job
 
-    loaded = _in_background(read, map(Job, photos), ahead=max(batch_size, _WORKERS))
+    loaded = _attempt_each(read, map(Job, photos), ahead=batch_size)
     batches = iter(lambda: list(islice(loaded, batch_size)), [])
     predicted = (job for batch in batches for job in _predict(pipeline, batch))
-    return (job.error for job in _in_background(write, predicted, ahead=max(batch_size, _WORKERS)))
+    return (job.error for job in _attempt_each(write, predicted, ahead=batch_size))
 
 
 def _predict(pipeline: ApDepthPipeline, batch: list[Job]) -> list[Job]:
@@ -70,21 +66,14 @@ def _predict(pipeline: ApDepthPipeline, batch: list[Job]) -> list[Job]:
     return [job if job.error else replace(job, pixels=next(maps).cpu()) for job in batch]
 
 
-def _in_background(step: Callable[[Job], Job], jobs: Iterable[Job], ahead: int) -> Iterator[Job]:
+def _attempt_each(step: Callable[[Job], Job], jobs: Iterable[Job], ahead: int) -> Iterator[Job]:
     def attempt(job: Job) -> Job:
         try:
             return job if job.error else step(job)
         except (OSError, ValueError) as error:
             return _failed(job, error)
 
-    pending: deque[Future[Job]] = deque()
-    with ThreadPoolExecutor(_WORKERS) as pool:
-        for job in jobs:
-            pending.append(pool.submit(attempt, job))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    return in_background(attempt, jobs, ahead)
 
 
 def _failed(job: Job, error: Exception) -> Job:

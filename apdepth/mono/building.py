@@ -6,8 +6,8 @@ import torch
 from diffusers import AutoencoderKL, UNet2DConditionModel
 from transformers import DepthAnythingForDepthEstimation
 
+from apdepth.io.repository import Repository
 from apdepth.mono.loading import encode_empty_prompt, load_vae
-from apdepth.mono.parts import Repository
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.prior_conversion import Architecture
 from apdepth.mono.priors import PriorSource, load_prior

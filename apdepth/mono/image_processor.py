@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from diffusers.pipelines.marigold.marigold_image_processing import MarigoldImageProcessor
 from PIL import Image
 from torch.nn.functional import interpolate
 
+from apdepth.io.colour import colourise
 from apdepth.io.pixels import array_to_image, to_rgb
 
 RESAMPLE_MODES = {"bilinear": "bilinear", "bicubic": "bicubic", "nearest": "nearest-exact"}
@@ -83,15 +83,7 @@ class ApDepthImageProcessor:
         depth: Any, val_min: float = 0.0, val_max: float = 1.0, color_map: str = "Spectral"
     ) -> list[Image.Image]:
         """Colour each map of a prediction with a matplotlib colour map. In `Spectral`, near is red."""
-        if val_max <= val_min:
-            raise ValueError(f"`val_max` must be above `val_min`, not {val_min} and {val_max}.")
-        palette = MarigoldImageProcessor.colormap((np.arange(256) + 0.5) / 256, color_map, bytes=True)
-        pictures = []
-        for values in _planes(depth):
-            picture = Image.fromarray(((values - val_min) * (256 / (val_max - val_min))).clip(0, 255).astype(np.uint8))
-            picture.putpalette(palette.tobytes())
-            pictures.append(picture.convert("RGB"))
-        return pictures
+        return [colourise(values, val_min, val_max, color_map) for values in _planes(depth)]
 
     @staticmethod
     def export_depth_to_16bit_png(depth: Any) -> list[Image.Image]:

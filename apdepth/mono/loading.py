@@ -9,14 +9,13 @@ import torch
 from diffusers import AutoencoderKL, AutoencoderTiny, UNet2DConditionModel
 from transformers import CLIPTextModel, CLIPTokenizer
 
-from apdepth.mono.parts import Repository
+from apdepth.io.devices import resolve_device, resolve_dtype
+from apdepth.io.repository import Repository
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.prior_scaling import size_name
 from apdepth.mono.priors import PriorSource, load_prior
 
 BUNDLED = Path(__file__).parents[1] / "weights" / "mini"
-_DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
-_DTYPES |= {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _BASE_ADVICE = "Pass the Stable Diffusion 2 that it was trained from as `base` (--base), a folder or a Hub id."
 
 
@@ -39,7 +38,7 @@ def load(
         dtype: float32 (the default), float16 or bfloat16.
         base: The Stable Diffusion 2 that supplies the parts which an authors' training checkpoint lacks.
     """
-    device, dtype = resolve_device(device), _resolve_dtype(dtype)
+    device, dtype = resolve_device(device), resolve_dtype(dtype)
     repository = Repository(BUNDLED if model is None or model == "mini" else model)
     index = repository.read_json("model_index.json") or {}
     if not repository.has("unet"):
@@ -49,22 +48,6 @@ def load(
     if base is not None:
         raise ValueError(f"{repository} is a complete pipeline, so it takes no `base`.")
     return _load_complete(repository, index, prior, dtype).to(device)
-
-
-def resolve_device(device: str | torch.device | None) -> torch.device:
-    if device is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise ValueError(f"The device {str(device)!r} is not available: {str(error).splitlines()[0]}") from error
-
-
-def _resolve_dtype(dtype: str | torch.dtype | None) -> torch.dtype:
-    name = str(dtype or "float32").removeprefix("torch.")
-    if name not in _DTYPES:
-        raise ValueError(f"`dtype` must be float32, float16 or bfloat16, not {name}.")
-    return _DTYPES[name]
 
 
 def load_vae(repository: Repository, dtype: torch.dtype = torch.float32) -> AutoencoderKL | AutoencoderTiny:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, Dinov2Config
 
-from apdepth.mono.parts import load_whole
+from apdepth.io.repository import load_whole
 from apdepth.mono.prior_scaling import PRIOR_SIZES
 
 

@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
 from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation
 
-from apdepth.mono.parts import Repository, load_whole, read_tensors
+from apdepth.io.repository import Repository, load_whole, read_tensors
 from apdepth.mono.prior_conversion import convert_prior
 from apdepth.mono.prior_scaling import use_original_positions
 
