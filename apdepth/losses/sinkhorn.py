@@ -64,7 +64,7 @@ def score_windows(
     u, v = us[-1], vs[-1]
 
     if cost is None:
-        # The sum of P (C + temperature ln P) needs only the marginals of P, because ln P = ln u + ln v - C / temperature.
+        # The sum of P (C + temperature ln P) needs only P's marginals, since ln P = ln u + ln v - C / temperature.
         row_sums = product(v, _COLUMNS).mul_(u)
         log_u = (u + (1 - row_mass)).log2_().sub_(row_peak)
         log_v = (v + (1 - column_mass)).log2_().sub_(column_peak)

@@ -1,0 +1,101 @@
+"""Turns samples into what a training step needs, with the frozen prior and encoder."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from apdepth.mono.pipeline_apdepth import ApDepthPipeline
+from apdepth.training.mono.feature_alignment import teacher_features
+from apdepth.training.mono.latent_cache import LatentCache
+from apdepth.training.mono.recipe import Recipe
+from apdepth.training.mono.targets import normalise_depth, range_fitted_to_prior
+from apdepth.training.mono.views import Sample, View
+
+_LATENTS = ("prior_latent", "image_latent", "target_latent")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Samples of one size. The maps are Bx1xHxW, and cover the latents' cells exactly."""
+
+    prior_latent: Tensor
+    image_latent: Tensor
+    target_latent: Tensor
+    target: Tensor
+    valid: Tensor
+    far: Tensor
+    teacher: Tensor | None = None
+
+
+class BatchMaker:
+    """Each view is encoded alone, so that its encodings, cached or not, do not depend on its neighbours."""
+
+    def __init__(self, pipeline: ApDepthPipeline, recipe: Recipe, mixed_precision: str) -> None:
+        self.pipeline, self.recipe, self.cell = pipeline, recipe, pipeline.vae_scale_factor
+        self.device = pipeline.device
+        prior_gives_depth = pipeline.config.prior_output_scaling == "depth"
+        if recipe.normalisation == "prior" and not prior_gives_depth:
+            raise ValueError("This model's prior gives raw disparity, so the normalisation must be `quantile`.")
+        self.fits_prior = prior_gives_depth and recipe.normalisation != "quantile"
+        self.bfloat16 = mixed_precision == "bf16"  # Raw disparity can overflow float16, so that stays float32.
+        settings = self.fits_prior, self.bfloat16, self.device.type
+        self.cache = LatentCache(recipe.latent_cache_dir, pipeline, settings) if recipe.latent_cache_dir else None
+
+    @torch.no_grad()
+    def __call__(self, samples: Sequence[Sample]) -> list[Batch]:
+        """One micro-batch, as a `Batch` for each size in it."""
+        groups = defaultdict(list)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+            for single in map(self._prepare, samples):
+                groups[single.target.shape].append(single)
+        return [_concatenate(group) for group in groups.values()]
+
+    def _prepare(self, sample: Sample) -> Batch:
+        view = sample.view
+        encodings = self.cache.get(view, self._encode) if self.cache else self._encode(view)
+        cells, pixels = self._crop(encodings["target_latent"].shape[-2:], sample.crop_position)
+        latents = {name: encodings[name][cells].to(self.device) for name in _LATENTS}
+        depth, valid, far = (
+            self._fill_cells(maps[pixels].to(self.device)) for maps in (view.depth, view.valid, view.far)
+        )
+        target = normalise_depth(depth, far, tuple(encodings["depth_range"].tolist()))
+        teacher = teacher_features(self.pipeline.prior, self._image(view)) if self.recipe.aligns_features else None
+        return Batch(**latents, target=target, valid=valid, far=far, teacher=teacher)
+
+    def _encode(self, view: View) -> dict[str, Tensor]:
+        image = self._image(view)
+        depth, valid, far = (maps.to(self.device) for maps in (view.depth, view.valid, view.far))
+        prior_map = self.pipeline.prior_map(image)
+        fitted = range_fitted_to_prior(depth, valid, prior_map) if self.fits_prior else None
+        target = normalise_depth(depth, far, fitted or view.depth_range)
+        if fitted:  # The encoder sees past a cell's borders, so holes would otherwise spoil the cells around them.
+            target = target.where(valid | far, prior_map)
+        latents = (self.pipeline.encode(self._fill_cells(maps, "replicate")) for maps in (prior_map, image, target))
+        encodings = {name: latent.contiguous() for name, latent in zip(_LATENTS, latents, strict=True)}
+        return encodings | {"depth_range": torch.tensor(fitted or view.depth_range, dtype=torch.float64)}
+
+    def _image(self, view: View) -> Tensor:
+        return view.image.to(self.device) / 255 * 2 - 1
+
+    def _fill_cells(self, maps: Tensor, mode: str = "constant") -> Tensor:
+        """Pad to whole cells, as inference does."""
+        return pad(maps, (0, -maps.shape[-1] % self.cell, 0, -maps.shape[-2] % self.cell), mode)
+
+    def _crop(self, grid: Sequence[int], position: Sequence[float]) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+        """The same region, as an index into latents and into pixels."""
+        cells, pixels = [slice(None)] * 2, [slice(None)] * 2
+        for side, wanted, share in zip(grid, self.recipe.crop_size or (None, None), position, strict=True):
+            length = min(side, -(-wanted // self.cell)) if wanted else side
+            start = int(share * (side - length + 1))
+            cells.append(slice(start, start + length))
+            pixels.append(slice(start * self.cell, (start + length) * self.cell))
+        return tuple(cells), tuple(pixels)
+
+
+def _concatenate(batches: Sequence[Batch]) -> Batch:
+    columns = {field.name: [getattr(batch, field.name) for batch in batches] for field in fields(Batch)}
+    return Batch(**{name: torch.cat(column) for name, column in columns.items() if column[0] is not None})

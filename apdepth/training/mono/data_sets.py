@@ -1,0 +1,96 @@
+"""Opens a recipe's data, and checks it before any model loads."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from apdepth.data import load_depth_dataset
+from apdepth.data.decoding import typical_value
+from apdepth.io.roots import some_of
+from apdepth.training.fingerprints import fingerprint
+from apdepth.training.mono.recipe import DataSet, Recipe, ValidationSet
+from apdepth.training.mono.targets import MIN_VALID_PIXELS, quantile_range
+from apdepth.training.mono.toy_scenes import TOY_LOCATION, toy_scenes
+from apdepth.training.mono.views import Row
+
+
+@dataclass(frozen=True)
+class RecipeData:
+    """
+    Attributes:
+        summary: What the check found, one line a set.
+        fingerprint: Changes when training rows are added, removed or reordered.
+    """
+
+    training: list[Sequence[Row]]
+    probabilities: list[float]
+    validation: list[tuple[ValidationSet, Sequence[Row]]]
+    summary: str
+    fingerprint: str
+
+
+def open_data(recipe: Recipe) -> RecipeData:
+    training = [(one, open_set(one)) for one in recipe.training_data]
+    validation = [(one, open_set(one)) for one in recipe.validation_data]
+    findings = [_check(one, rows, recipe) for one, rows in [*training, *validation]]
+    trained_on = {digest for _, images in findings[: len(training)] for digest in images}
+    if shared := [name for _, images in findings[len(training) :] for one, name in images.items() if one in trained_on]:
+        raise ValueError(f"Validation must be held out, but these images are also trained on: {some_of(shared)}.")
+    return RecipeData(
+        training=[rows for _, rows in training],
+        probabilities=[one.probability or len(rows) for one, rows in training],
+        validation=validation,
+        summary="\n".join(summary for summary, _ in findings),
+        fingerprint=fingerprint([_ids(rows) for _, rows in training]),
+    )
+
+
+def open_set(data_set: DataSet) -> Sequence[Row]:
+    if data_set.location == TOY_LOCATION:
+        return toy_scenes(data_set.split)
+    return load_depth_dataset(**data_set.model_dump(include=set(DataSet.model_fields)))
+
+
+def evenly_spaced(length: int, count: int | None) -> list[int]:
+    """Up to `count` indices, both ends included. `None` gives all."""
+    return np.linspace(0, length - 1, min(count or length, length)).astype(int).tolist()
+
+
+def _ids(rows: Any) -> list[str]:
+    return [row["id"] for row in rows] if isinstance(rows, list) else rows["id"][:]
+
+
+def _check(data_set: DataSet, rows: Sequence[Row], recipe: Recipe) -> tuple[str, dict[str, str]]:
+    """A summary, and the ids of the checked rows by their image's digest.
+
+    Reading a row raises if a file is damaged, if sizes differ or if the units are implausible.
+    """
+    images = {}
+
+    def measure(index: int) -> tuple[float, ...]:
+        row = rows[index]
+        depth, valid = row["depth"], row["valid"]
+        images[fingerprint(torch.from_numpy(row["image"]))] = row["id"]
+        usable = quantile_range(depth, valid, recipe.normalisation_quantile) is not None
+        return usable, valid.mean(), row["far"].mean(), typical_value(depth, valid) or np.nan, *depth.shape
+
+    indices = evenly_spaced(len(rows), recipe.checked_samples)
+    with ThreadPoolExecutor(max(recipe.dataloader_num_workers, 1)) as pool:
+        measured = tqdm(pool.map(measure, indices), f"Checking {data_set.location}", len(indices), leave=False, delay=2)
+        usable, valid, far, median, heights, widths = np.array(list(measured)).T
+    if not usable.any():
+        raise ValueError(
+            f"None of the {len(indices)} checked samples of {data_set.location} has usable depth: each has fewer than "
+            f"{MIN_VALID_PIXELS} valid pixels, or the same depth throughout."
+        )
+    sizes = sorted({(int(width), int(height)) for width, height in zip(widths, heights, strict=True)})
+    size = " to ".join(f"{width}x{height}" for width, height in sorted({sizes[0], sizes[-1]}))
+    return (
+        f"{data_set.location}: {len(rows)} samples, {len(indices)} checked, {np.count_nonzero(usable == 0)} unusable; "
+        f"{size}; {valid.mean():.1%} of pixels valid, {far.mean():.1%} far; median depth {np.nanmedian(median):.3g} m"
+    ), images

@@ -1,0 +1,190 @@
+"""Everything that one monocular training run is told. A field of `Recipe` with a docstring is also a flag."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import model_validator as validator
+
+from apdepth.losses.sdwt_settings import SdwtSettings
+from apdepth.training.run_config import AnyCase, LocalPath, RunConfig, Settings
+
+
+def _as_pair(value: Any) -> Any:
+    """One value stands for two equal ones."""
+    values = value if isinstance(value, list | tuple) else [value]
+    return None if value is None else [*values, *values] if len(values) == 1 else values
+
+
+Weight = Annotated[tuple[NonNegativeFloat, NonNegativeFloat], BeforeValidator(_as_pair)]
+Size = Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_as_pair)]
+PIXEL_TERMS = frozenset({"pixel_l1", "gradient_loss", "sdwt_loss", "far_loss"})
+"""The terms that need the decoder."""
+
+
+class LossWeights(Settings):
+    """Each is a constant, or its values before and after `loss_ramp`."""
+
+    latent_mse: Weight = (0, 0)
+    pixel_l1: Weight = (0, 0)
+    gradient_loss: Weight = (0, 0)
+    sdwt_loss: Weight = (0, 0)
+    latent_freq_loss: Weight = (0, 0)
+    far_loss: Weight = (0, 0)
+    alignment_loss: Weight = (0, 0)
+
+
+class DataSet(Settings):
+    """The arguments of `load_depth_dataset`."""
+
+    location: str
+    source: str | None = None
+    split: str | None = None
+    split_list: str | None = None
+    only_sources: list[str] | None = None
+    depth_scale: PositiveFloat | None = None
+
+
+class TrainingSet(DataSet):
+    probability: PositiveFloat | None = None
+    size: Size = None
+    resolution: NonNegativeInt | None = None
+    image_resampling: Annotated[Literal["bilinear", "bicubic", "nearest"], AnyCase] = "bilinear"
+
+    @validator(mode="after")
+    def _check_size(self) -> Self:
+        if self.size and self.resolution is not None:
+            raise ValueError("give size (height and width) or resolution (the longer side), not both.")
+        return self
+
+
+class ValidationSet(DataSet):
+    name: Annotated[str, Field(pattern=r"^[\w.-]+$")] = "validation"
+    max_samples: PositiveInt | None = None
+
+
+class Recipe(RunConfig):
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = (
+        RunConfig.FREE_ON_RESUME | {"gradient_checkpointing", "latent_cache_dir"} | {"checked_samples"}
+    )
+
+    pretrained_model_name_or_path: str = "mini"
+    """`mini`, a pipeline's folder or Hub id, or Stable Diffusion 2."""
+    prior: str | None = None
+    """Depth Anything V2, as a .pth file, a folder or a Hub id (unset: the model's own)."""
+    start: Annotated[Literal["stable_diffusion", "trained"], AnyCase] = "trained"
+    """What the recipe is meant to start from: stable_diffusion or trained. The other kind is refused."""
+
+    train_sets: tuple[TrainingSet, ...] = ()
+    validation_sets: tuple[ValidationSet, ...] = ()
+    train_data_dir: str | None = None
+    """A folder of your images and depth maps. It replaces the config's train_sets and validation_sets."""
+    dataset_name: str | None = None
+    """The same, as a Hub id."""
+    train_split: str | None = None
+    """The split of that data to train on (unset: a folder whole, or the `train` split of a Hub id)."""
+    validation_split: str | None = None
+    """The split of that data, or of validation_data_dir, to validate on."""
+    validation_data_dir: str | None = None
+    """A folder of held-out images and depth maps. It replaces the config's validation_sets."""
+    depth_scale: PositiveFloat | None = None
+    """Stored units per metre in your data, such as 1000 for millimetres."""
+    only_sources: list[str] | None = None
+    """Use only the rows of your data that have one of these sources."""
+    resolution: NonNegativeInt | None = None
+    """The longer side at which your data is trained. 0 keeps each size (unset: as the model predicts)."""
+    checked_samples: PositiveInt | None = None
+    """How many samples of each set are read and checked before training (unset: all)."""
+
+    random_flip: bool = True
+    """Mirror half of the samples."""
+    crop_size: Size = None
+    """Train on random crops of this height and width, cut from the encodings of whole images."""
+    normalisation: Annotated[Literal["quantile", "prior"] | None, AnyCase] = None
+    """What sets the target's scale and shift: quantile or prior (unset: prior, where its map is depth)."""
+    normalisation_quantile: Annotated[float, Field(ge=0, lt=0.5)] = 0.02
+    """The share of valid depth that is clipped at each end."""
+    latent_cache_dir: LocalPath | None = None
+    """Where frozen encodings are kept. Runs can share it."""
+
+    loss_weights: LossWeights
+    loss_ramp: tuple[NonNegativeInt, PositiveInt] | None = None
+    """The steps between which the loss weights move from their first to their second value."""
+    sdwt: SdwtSettings = SdwtSettings()
+    decoder_start_step: NonNegativeInt | None = None
+    """The step from which the VAE's decoder trains (unset: never)."""
+    decoder_learning_rate: PositiveFloat = 3e-6
+    """The decoder's rate, under the same schedule."""
+    lora_rank: PositiveInt | None = None
+    """Train a LoRA of this rank in place of the U-Net's own weights."""
+    lora_alpha: PositiveFloat | None = None
+    """The LoRA is scaled by lora_alpha / lora_rank (unset: by 1)."""
+    gradient_checkpointing: bool = False
+    """Recompute the U-Net's activations, to save memory."""
+
+    @validator(mode="after")
+    def _check_combinations(self) -> Self:
+        pairs = dict(self.loss_weights)
+        own_data = self.train_data_dir or self.dataset_name
+        trains_decoder = self.decoder_start_step is not None
+        names = [one.name for one in self.validation_sets]
+        shared = [] if self.validation_data_dir else ["validation_split", "depth_scale", "only_sources"]
+        stray = [name for name in ["train_split", "resolution", *shared] if getattr(self, name) is not None]
+        refusals = {
+            "give train_data_dir or dataset_name, not both.": self.train_data_dir and self.dataset_name,
+            "there is no training data. Pass --train_data_dir or --dataset_name.": not (own_data or self.train_sets),
+            f"{' and '.join(stray)} would have no effect without train_data_dir or dataset_name. In train_sets and "
+            "validation_sets, each set has its own.": stray and not own_data,
+            "give a probability to every one of train_sets, or to none.": (
+                len({one.probability is None for one in self.train_sets}) > 1
+            ),
+            "each of validation_sets needs a name of its own.": len(set(names)) < len(names),
+            "a loss weight with two values needs loss_ramp.": (
+                not self.loss_ramp and any(before != after for before, after in pairs.values())
+            ),
+            "loss_ramp must end after it starts.": self.loss_ramp and self.loss_ramp[0] >= self.loss_ramp[1],
+            "all loss_weights are 0, before or after the ramp.": not all(map(any, zip(*pairs.values(), strict=True))),
+            f"the decoder can train only with one of {', '.join(sorted(PIXEL_TERMS))}.": (
+                trains_decoder and not any(any(pairs[name]) for name in PIXEL_TERMS)
+            ),
+            "a LoRA cannot hold a trained decoder. Pass --decoder_start_step none.": trains_decoder and self.lora_rank,
+            "lora_alpha needs lora_rank.": self.lora_alpha and not self.lora_rank,
+            "alignment_loss compares whole images, so it excludes crop_size.": self.aligns_features and self.crop_size,
+            "this recipe starts from Stable Diffusion, so it takes no init_checkpoint. Use finetune.yaml, or pass "
+            "--start trained.": self.start == "stable_diffusion" and self.init_checkpoint,
+        }
+        for message, applies in refusals.items():
+            if applies:
+                raise ValueError(message)
+        return self
+
+    @property
+    def aligns_features(self) -> bool:
+        return any(self.loss_weights.alignment_loss)
+
+    @property
+    def training_data(self) -> tuple[TrainingSet, ...]:
+        if not (location := self.train_data_dir or self.dataset_name):
+            return self.train_sets
+        split = self.train_split or ("train" if self.dataset_name else None)
+        return (TrainingSet(location=location, split=split, resolution=self.resolution, **self._own_data_options),)
+
+    @property
+    def validation_data(self) -> tuple[ValidationSet, ...]:
+        own_data = self.train_data_dir or self.dataset_name
+        if location := self.validation_data_dir or (own_data if self.validation_split else None):
+            return (ValidationSet(location=location, split=self.validation_split, **self._own_data_options),)
+        return () if own_data else self.validation_sets
+
+    @property
+    def _own_data_options(self) -> dict[str, Any]:
+        return {"depth_scale": self.depth_scale, "only_sources": self.only_sources}
+
+    def weights_at(self, step: int) -> dict[str, float]:
+        """The terms that count after `step` completed updates, with their weights."""
+        start, end = self.loss_ramp or (0, 1)
+        share = min(max((step - start) / (end - start), 0), 1)
+        weights = {name: (1 - share) * before + share * after for name, (before, after) in self.loss_weights}
+        return {name: weight for name, weight in weights.items() if weight}
+
+    def trains_decoder_at(self, step: int) -> bool:
+        return self.decoder_start_step is not None and step >= self.decoder_start_step

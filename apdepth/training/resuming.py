@@ -1,0 +1,65 @@
+"""Decides where a run starts, and refuses every start that would overwrite or silently change another run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from apdepth.training.checkpoints import list_checkpoints, read_state
+from apdepth.training.config import read_config
+from apdepth.training.run_config import RunConfig
+
+CONFIG_FILE, CARD_FILE = "config.yaml", "README.md"
+
+
+def find_checkpoint(config: RunConfig) -> Path | None:
+    """The checkpoint to resume, or `None` to start at step 0."""
+    folder, wanted = config.output_dir, config.resume_from_checkpoint
+    occupied = folder.exists() and any(not path.name.startswith(".partial-") for path in folder.iterdir())
+    if occupied and (wanted is None or not (folder / CONFIG_FILE).exists()):
+        advice = ", or pass --resume_from_checkpoint latest" if (folder / CONFIG_FILE).exists() else ""
+        raise FileExistsError(f"{folder} already exists and is not empty. Choose another --output_dir{advice}.")
+    if wanted is None:
+        return None
+
+    latest = next(reversed(list_checkpoints(folder).values()), None)
+    checkpoint = latest if str(wanted) == "latest" else wanted if wanted.exists() else folder / wanted
+    if checkpoint is None:
+        if (folder / CARD_FILE).exists():
+            raise FileExistsError(f"{folder} holds a finished model and no checkpoint. Choose another --output_dir.")
+        if occupied:
+            _require_same_settings(read_config(folder / CONFIG_FILE, type(config)), config, folder)
+        return None
+
+    state = read_state(checkpoint)
+    if occupied and not (latest and latest.samefile(checkpoint)):
+        raise FileExistsError(
+            f"{checkpoint} is not the latest checkpoint of {folder}, so resuming it would overwrite other work. "
+            "Choose another --output_dir."
+        )
+    if state["step"] > config.max_train_steps:
+        raise ValueError(f"{checkpoint} is already past max_train_steps {config.max_train_steps}.")
+    _require_same_settings(type(config).model_validate(state["config"]), config, checkpoint)
+    return checkpoint
+
+
+def with_original_start(config: RunConfig, checkpoint: Path | None) -> RunConfig:
+    """A resumed run keeps its `init_checkpoint`, which cannot be named beside `resume_from_checkpoint`."""
+    if checkpoint:
+        start = type(config).model_validate(read_state(checkpoint)["config"]).init_checkpoint
+    elif (config.output_dir / CONFIG_FILE).exists():
+        start = read_config(config.output_dir / CONFIG_FILE, type(config)).init_checkpoint
+    else:
+        start = config.init_checkpoint
+    return config.model_copy(update={"init_checkpoint": start, "resume_from_checkpoint": None})
+
+
+def require_same(saved: Mapping[str, Any], now: Mapping[str, Any], origin: Path) -> None:
+    if changes := [f"\n  {key} was {saved[key]}, and is now {now[key]}" for key in now if saved[key] != now[key]]:
+        raise ValueError(
+            f"Cannot resume {origin}, because the run has changed:{''.join(changes)}\n"
+            "Undo that, or start a new run from its weights with --init_checkpoint and another --output_dir."
+        )
+
+
+def _require_same_settings(saved: RunConfig, now: RunConfig, origin: Path) -> None:
+    require_same(saved.fixed_settings(), now.fixed_settings(), origin)

@@ -1,0 +1,165 @@
+"""The bookkeeping around a training loop: processes, progress, checkpoints and the best model."""
+
+import json
+import math
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.utils import set_seed
+from huggingface_hub import create_repo
+from tqdm.auto import tqdm
+
+from apdepth.io.atomic import atomic_file
+from apdepth.training.checkpoints import prune_checkpoints, read_state, restore_optimizer, save_checkpoint
+from apdepth.training.config import write_config
+from apdepth.training.mixture import Mixture
+from apdepth.training.reporting import Reporter, tracker_names
+from apdepth.training.resuming import CONFIG_FILE, find_checkpoint, require_same, with_original_start
+from apdepth.training.run_config import RunConfig
+
+Config = TypeVar("Config", bound=RunConfig)
+
+
+class Run(Generic[Config]):
+    """Nothing is written before `begin`, so bad input leaves no folder behind.
+
+    Attributes:
+        checkpoint: The checkpoint being resumed, whose weights the trainer loads before `begin`.
+        step: The number of completed updates.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.checkpoint = find_checkpoint(config)
+        self.config = cast(Config, with_original_start(config, self.checkpoint))
+        self.accelerator = Accelerator(
+            mixed_precision=config.mixed_precision,
+            log_with=tracker_names(config),
+            project_dir=str(config.output_dir / "logs"),
+            # Parameters may sit out until a later step, and those that join after wrapping would not be synchronised.
+            kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
+        )
+        self.accumulation_steps = config.accumulation_steps(self.accelerator.num_processes)
+        self.accelerator.gradient_accumulation_steps = self.accumulation_steps
+        self.batches_per_step = self.accumulation_steps * self.accelerator.num_processes
+        self._saved = read_state(self.checkpoint) if self.checkpoint else {}
+        self.step: int = self._saved.get("step", 0)
+        self.skipped_samples: int = self._saved.get("skipped_samples", 0)
+        self._run_id = self._saved.get("run_id", uuid.uuid4().hex[:12])
+        self._sums: dict[str, Any] = defaultdict(float)
+        set_seed(config.seed)
+
+    def mixture(self, sizes: Sequence[int], probabilities: Sequence[float]) -> Mixture:
+        """This process's micro-batches from here on. All processes together see what one would see alone."""
+        first = self.step * self.batches_per_step + self.accelerator.process_index
+        batch_size, stride = self.config.train_batch_size, self.accelerator.num_processes
+        return Mixture(sizes, probabilities, batch_size, self.config.seed, first, stride)
+
+    def begin(self, optimizer: torch.optim.Optimizer, fingerprints: Mapping[str, str]) -> None:
+        """Restore the optimiser and open the output folder.
+
+        Args:
+            fingerprints: Digests of the inputs that no checkpoint holds. A run resumes only if they are unchanged.
+        """
+        config, accelerator = self.config, self.accelerator
+        self._optimizer, self._base_rates = optimizer, [group["lr"] for group in optimizer.param_groups]
+        self._inputs = {"the effective batch size": self.batches_per_step * config.train_batch_size, **fingerprints}
+        if self.checkpoint:
+            require_same(self._saved["inputs"], self._inputs, self.checkpoint)
+            restore_optimizer(self.checkpoint, optimizer)
+            if accelerator.scaler and self._saved["scaler"]:
+                accelerator.scaler.load_state_dict(self._saved["scaler"])
+        accelerator.wait_for_everyone()  # Every process must have looked at the folder before it changes.
+        if accelerator.is_main_process:
+            if config.push_to_hub:  # A missing login should not come to light after days of training.
+                name = config.hub_model_id or config.output_dir.resolve().name
+                self.repo_id = create_repo(name, private=True, exist_ok=True).repo_id
+            write_config(config.output_dir / CONFIG_FILE, config)
+            prune_checkpoints(config.output_dir, None)
+        accelerator.wait_for_everyone()
+        self.reporter = Reporter(accelerator, config, self._run_id, self.step)
+        parameters = sum(weight.numel() for group in optimizer.param_groups for weight in group["params"])
+        self.reporter.say(
+            f"Training {parameters:,} parameters from step {self.step} to {config.max_train_steps}, on "
+            f"{accelerator.num_processes} {accelerator.device.type} process(es), with mixed precision "
+            f"'{accelerator.mixed_precision}'.\nAn update is {self.batches_per_step} micro-batch(es) of "
+            f"{config.train_batch_size}."
+        )
+
+    def steps(self) -> Iterator[int]:
+        """The count of completed updates before each one that remains, with its learning rates in place."""
+        total, hidden = self.config.max_train_steps, not self.accelerator.is_main_process
+        with tqdm(range(self.step, total), initial=self.step, total=total, disable=hidden, mininterval=1) as progress:
+            self._progress = progress
+            for step in progress:
+                for group, rate in zip(self._optimizer.param_groups, self._base_rates, strict=True):
+                    group["lr"] = rate * self.config.lr_factor(step)
+                yield step
+
+    def record(self, values: Mapping[str, torch.Tensor], skipped_samples: int = 0) -> None:
+        """Note one micro-batch's figures, `loss` among them, without waiting for the device."""
+        for name, value in values.items():
+            self._sums[name] += value.detach() / self.batches_per_step
+        self._sums["skipped_samples"] += skipped_samples
+
+    def clip_gradients(self) -> None:
+        """Also stops the run before a non-finite gradient reaches the weights."""
+        parameters = [weight for group in self._optimizer.param_groups for weight in group["params"]]
+        self._norm = self.accelerator.clip_grad_norm_(parameters, self.config.max_grad_norm or math.inf).item()
+        if not math.isfinite(self._norm) and not self.accelerator.scaler:  # A float16 scaler skips such updates.
+            raise ValueError(
+                f"The gradient of update {self.step + 1} is not finite, so training has stopped. The checkpoints are "
+                "intact. Lower the learning rate, or train without mixed precision."
+            )
+
+    def finish_step(self, extras: Mapping[str, float]) -> None:
+        """Count an update, and log its figures averaged over all micro-batches of all processes."""
+        sums = torch.stack([torch.as_tensor(value, device=self.accelerator.device) for value in self._sums.values()])
+        values = dict(zip(self._sums, self.accelerator.reduce(sums, "sum").tolist(), strict=True))
+        self._sums.clear()
+        self.step += 1
+        self.skipped_samples += round(values["skipped_samples"])
+        values |= {"skipped_samples": self.skipped_samples, "grad_norm": self._norm, **extras}
+        values["learning_rate"] = self._optimizer.param_groups[0]["lr"]
+        self.accelerator.log({f"train/{name}": value for name, value in values.items()}, self.step)
+        self._progress.set_postfix(loss=f"{values['loss']:.4f}", refresh=False)
+
+    def is_due(self, period: int) -> bool:
+        return self.step % period == 0 or self.step == self.config.max_train_steps
+
+    def keep_if_best(self, error: float, export: Callable[[Path], None]) -> None:
+        """Export to `best/` when `error` is the lowest so far."""
+        record = self.config.output_dir / "best" / "best.json"
+        if self.accelerator.is_main_process and (
+            not record.exists() or error < json.loads(record.read_bytes())["error"]
+        ):
+            export(record.parent)
+            # Written last, so that a run killed in between exports again when it comes back to this step.
+            with atomic_file(record) as scratch:
+                scratch.write_text(json.dumps({"step": self.step, "error": error}) + "\n")
+
+    def save_checkpoint(self, save_weights: Callable[[Path], None]) -> None:
+        if self.accelerator.is_main_process:
+            state = {
+                "step": self.step,
+                "skipped_samples": self.skipped_samples,
+                "run_id": self._run_id,
+                "scaler": self.accelerator.scaler.state_dict() if self.accelerator.scaler else None,
+                "inputs": self._inputs,
+                "config": self.config.model_dump(mode="json"),
+            }
+            save_checkpoint(self.config.output_dir, state, save_weights, self._optimizer)
+            prune_checkpoints(self.config.output_dir, self.config.checkpoints_total_limit)
+        self.accelerator.wait_for_everyone()
+
+    def end(self) -> None:
+        self.reporter.say(
+            f"Finished at step {self.step}; {self.skipped_samples} unusable sample(s) were skipped. "
+            f"The model is in {self.config.output_dir}."
+        )
+        self.accelerator.wait_for_everyone()
+        self.accelerator.end_training()

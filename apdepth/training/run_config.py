@@ -1,0 +1,102 @@
+"""The settings that every trainer shares. A field with a docstring is also a flag."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+LocalPath = Annotated[Path, AfterValidator(Path.expanduser)]
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class RunConfig(Settings):
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = frozenset(
+        {"output_dir", "max_train_steps", "resume_from_checkpoint", "init_checkpoint", "checkpointing_steps"}
+        | {"checkpoints_total_limit", "validation_steps", "mixed_precision", "dataloader_num_workers", "report_to"}
+        | {"push_to_hub", "hub_model_id", "gradient_accumulation_steps", "effective_batch_size"}
+    )
+    """What a resumed run may change. The last two are checked through the batch size that they come to."""
+
+    output_dir: LocalPath
+    """A new folder, which ends as the trained model."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 2024
+    """Seeds new weights, the order of the samples and their augmentation."""
+    max_train_steps: NonNegativeInt
+    """Optimiser updates. 0 only writes the starting weights as a model."""
+    train_batch_size: PositiveInt = 1
+    """Samples in one micro-batch, on one device."""
+    effective_batch_size: PositiveInt | None = None
+    """Samples in one update, on any number of devices."""
+    gradient_accumulation_steps: PositiveInt | None = None
+    """Micro-batches per device in one update. It takes the place of effective_batch_size."""
+    learning_rate: PositiveFloat
+    """Adam's rate at the end of the warm-up."""
+    lr_warmup_steps: NonNegativeInt = 100
+    """Updates over which the rate rises from 0."""
+    lr_decay_steps: PositiveInt | None = None
+    """The update at which the exponential decay ends (unset: max_train_steps)."""
+    lr_final_ratio: Annotated[float, Field(gt=0, le=1)] = 0.01
+    """The share of the rate that is left then. 1 keeps it constant."""
+    max_grad_norm: PositiveFloat | None = None
+    """Clips the joint norm of the gradients."""
+    mixed_precision: Annotated[Literal["no", "fp16", "bf16"] | None, AnyCase] = None
+    """no, fp16 or bf16 (unset: as `accelerate launch` says)."""
+    dataloader_num_workers: NonNegativeInt = 0
+    """Processes that read samples, per device."""
+    checkpointing_steps: PositiveInt = 250
+    """Updates between checkpoints. The last update always writes one."""
+    checkpoints_total_limit: PositiveInt | None = None
+    """How many of the newest checkpoints to keep (unset: all)."""
+    resume_from_checkpoint: LocalPath | None = None
+    """`latest`, or a checkpoint's folder."""
+    init_checkpoint: LocalPath | None = None
+    """A checkpoint or a finished run whose weights start a new run."""
+    validation_steps: PositiveInt = 4000
+    """Updates between validations. The start and the end are always validated."""
+    report_to: Annotated[Literal["tensorboard", "wandb", "all", "none"] | None, AnyCase] = "tensorboard"
+    """tensorboard, wandb, all or none."""
+    push_to_hub: bool = False
+    """Upload the finished model, without checkpoints or logs. A new repository is private."""
+    hub_model_id: str | None = None
+    """The repository to upload to (unset: the name of output_dir)."""
+
+    @model_validator(mode="after")
+    def _check_start(self) -> Self:
+        if self.init_checkpoint and self.resume_from_checkpoint:
+            raise ValueError("init_checkpoint starts a new run, so leave it out with resume_from_checkpoint.")
+        return self
+
+    def accumulation_steps(self, processes: int) -> int:
+        if self.gradient_accumulation_steps or not self.effective_batch_size:
+            return self.gradient_accumulation_steps or 1
+        steps, remainder = divmod(self.effective_batch_size, self.train_batch_size * processes)
+        if remainder:
+            raise ValueError(
+                f"effective_batch_size {self.effective_batch_size} is not a multiple of train_batch_size "
+                f"{self.train_batch_size} on {processes} device(s). Change one, or set gradient_accumulation_steps."
+            )
+        return steps
+
+    def lr_factor(self, step: int) -> float:
+        """The share of the learning rate for the update that follows `step` completed ones."""
+        warmup, end = self.lr_warmup_steps, self.lr_decay_steps or self.max_train_steps
+        if step < warmup:
+            return step / warmup
+        return self.lr_final_ratio ** ((step - warmup) / (end - warmup)) if step < end else self.lr_final_ratio
+
+    def fixed_settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude=set(self.FREE_ON_RESUME))

@@ -1,0 +1,5 @@
+# Train a LoRA on your own data: pass --train_data_dir or --dataset_name.
+extends: finetune.yaml
+output_dir: output/lora
+lora_rank: 16
+learning_rate: 2e-3  # For mini. A full-size model wants about 1e-4.

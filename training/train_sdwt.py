@@ -1,0 +1,94 @@
+"""Train or fine-tune ApDepth. Every recipe is a file in training/configs/; see docs/training.md."""
+
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import torch
+
+from apdepth.cli.errors import plain_errors
+from apdepth.training.flags import parse_flags
+from apdepth.training.mono.batches import BatchMaker
+from apdepth.training.mono.data_sets import open_data
+from apdepth.training.mono.export import Exporter
+from apdepth.training.mono.model import TrainableModel
+from apdepth.training.mono.objective import objective
+from apdepth.training.mono.recipe import PIXEL_TERMS, Recipe
+from apdepth.training.mono.starting import starting_pipeline
+from apdepth.training.mono.validation import Scores, validate
+from apdepth.training.mono.views import Samples
+from apdepth.training.run import Run
+
+DEFAULT_CONFIG = Path(__file__).parent / "configs" / "sdwt_fft.yaml"
+
+
+def train(run: Run[Recipe]) -> None:
+    recipe, accelerator = run.config, run.accelerator
+    data = open_data(recipe)
+
+    pipeline = starting_pipeline(recipe, run.checkpoint).to(accelerator.device)
+    torch.manual_seed(recipe.seed)
+    model = TrainableModel(pipeline, recipe).to(accelerator.device)
+    if run.checkpoint:
+        model.restore_additions(run.checkpoint)
+    make_batches = BatchMaker(pipeline, recipe, accelerator.mixed_precision)
+    exporter = Exporter(pipeline, recipe, data)
+
+    optimizer = torch.optim.Adam(model.parameter_groups(), fused=True)
+    parallel_model, optimizer = accelerator.prepare(model, optimizer)
+    run.begin(optimizer, {"the list of samples": data.fingerprint, "the frozen weights": model.frozen_fingerprint()})
+    run.reporter.say(data.summary)
+
+    mixture = run.mixture([len(rows) for rows in data.training], data.probabilities)
+    samples = Samples(data.training, recipe, pipeline.config.default_processing_resolution)
+    workers = recipe.dataloader_num_workers
+    micro_batches = iter(
+        torch.utils.data.DataLoader(samples, batch_sampler=mixture, collate_fn=list, num_workers=workers)
+    )
+
+    def run_validation() -> Scores:
+        scores, pictures = validate(pipeline, data.validation, accelerator)
+        if scores:
+            run.reporter.validation(run.step, scores, pictures)
+        return scores
+
+    scores = run_validation() if run.step in (0, recipe.max_train_steps) else {}
+
+    for step in run.steps():
+        weights = recipe.weights_at(step)
+        model.train_decoder(recipe.trains_decoder_at(step))
+        for drawn in islice(micro_batches, run.accumulation_steps):
+            batches = make_batches(drawn)
+            with accelerator.accumulate(parallel_model):
+                predictions = parallel_model(batches, bool(PIXEL_TERMS & weights.keys()), "alignment_loss" in weights)
+                terms = objective(predictions, batches, weights, recipe.sdwt)
+                accelerator.backward(terms["loss"])
+            run.record(terms, skipped_samples=sum(sample.skipped for sample in drawn))
+        run.clip_gradients()
+        optimizer.step()
+        optimizer.zero_grad()
+
+        epoch = (step + 1) * run.batches_per_step / mixture.batches_per_epoch
+        run.finish_step({"epoch": epoch} | {f"{name}_weight": weight for name, weight in weights.items()})
+        # Validation comes first, so that a run which is killed during it repeats it.
+        if data.validation and run.is_due(recipe.validation_steps):
+            scores = run_validation()
+            error = next(iter(scores.values()))["abs_rel"]
+            run.keep_if_best(error, partial(exporter.write, step=run.step, scores=scores))
+        if run.is_due(recipe.checkpointing_steps):
+            run.save_checkpoint(model.save_weights)
+
+    if accelerator.is_main_process:
+        exporter.write(recipe.output_dir, run.step, scores)
+        if recipe.push_to_hub:
+            run.reporter.say(f"Uploaded to {exporter.push(run.repo_id)}")
+    run.end()
+
+
+def main(arguments: list[str] | None = None) -> None:
+    train(Run(parse_flags(Recipe, DEFAULT_CONFIG, __doc__, arguments)))
+
+
+if __name__ == "__main__":
+    with plain_errors():
+        main()
