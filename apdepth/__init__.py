@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "load": "apdepth.mono.loading",
     "load_prior": "apdepth.mono.priors",
+    "load_metric": "apdepth.evaluation.metric_modules",
     "read_image": "apdepth.io.images",
     "ApDepthPipeline": "apdepth.mono.pipeline_apdepth",
 }

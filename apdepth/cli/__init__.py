@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from apdepth import __version__
-from apdepth.cli import predict
+from apdepth.cli import evaluate, predict
 
-SUBCOMMANDS = (predict,)
+SUBCOMMANDS = (predict, evaluate)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -29,11 +29,14 @@ class RowDecoder:
     def open_files(self, row: Sample) -> Sample:
         return row | {column: open_span(span) for column, span in row.items() if column.endswith("_file") and span}
 
+    def decode(self, opened: Sample) -> Sample:
+        return {label: str(opened[label]) for label in LABELS} | self.task.decode(opened)
+
     def __call__(self, batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
         if len(batch) == 1:  # One column was asked for, as in dataset["id"].
             return batch
-        rows = [self.open_files(dict(zip(batch, values, strict=True))) for values in zip(*batch.values(), strict=True)]
-        decoded = [{label: row[label] for label in LABELS} | self.task.decode(row) for row in rows]
+        rows = (dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True))
+        decoded = [self.decode(self.open_files(row)) for row in rows]
         return {column: [row[column] for row in decoded] for column in (decoded[0] if decoded else LABELS)}
 
 

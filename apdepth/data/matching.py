@@ -1,4 +1,4 @@
-"""A user's folder, whose files are paired by name: `rgb/a.jpg` with `depth/a.png`, or `a_left.png` with `a_right.png`."""
+"""A user's folder, paired by name: `rgb/a.jpg` with `depth/a.png`, or `a_left.png` with `a_right.png`."""
 
 import posixpath
 import re

@@ -13,10 +13,10 @@ class Task:
     """
     Attributes:
         roles: For each kind of file, the words that name it in folders, file names, metadata and columns. The first
-            role is the main image, and the first three give the order of the paths in a list.
+            role is the main image, and the first three are the order of the paths in a user's list.
         required: The roles that every sample has.
         photos: The roles that are pictures and not maps.
-        numbers: The numeric fields that `metadata.jsonl` may give.
+        numbers: The numeric fields that `metadata.jsonl` may give. The first is the scale of the stored maps.
         settings: Further index columns, with their Arrow types, which only the built-in layouts set.
         decode: Turns a row whose files are open streams into arrays.
     """
@@ -32,3 +32,7 @@ class Task:
     @property
     def main_file(self) -> str:
         return f"{self.required[0]}_file"
+
+    @property
+    def scale(self) -> str:
+        return self.numbers[0]

@@ -6,7 +6,7 @@ THRESHOLDS = np.linspace(1.05, 1.25, 10)
 
 
 def _count_above(ratios: np.ndarray) -> list[int]:
-    return [np.count_nonzero(ratios > threshold) for threshold in THRESHOLDS.tolist()]
+    return [int(np.count_nonzero(ratios > threshold)) for threshold in THRESHOLDS.tolist()]
 
 
 def boundary_f1(depth: np.ndarray, reference: np.ndarray, valid: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """What is scored and how, as named data. Papers differ here while using the same data set names."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -15,6 +16,11 @@ _PIXEL_RULES = {
     "all": "all true depth",
     "smooth": f"true depth inside that range and away from depth edges (Sobel response up to {_MAX_SOBEL_RESPONSE})",
 }
+
+
+def _require_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -39,9 +45,9 @@ class DepthProtocol:
     processing_resolution: int | None = None
 
     def __post_init__(self) -> None:
-        for field, choices in (("alignment", ALIGNMENTS), ("crop", (None, *CROPS)), ("pixels", tuple(_PIXEL_RULES))):
-            if (value := getattr(self, field)) not in choices:
-                raise ValueError(f"{field} must be one of {', '.join(map(str, choices))}, not {value!r}")
+        _require_choice("alignment", self.alignment, ALIGNMENTS)
+        _require_choice("crop", self.crop, (None, *CROPS))
+        _require_choice("pixels", self.pixels, _PIXEL_RULES)
         if not 0 <= self.min_depth < self.max_depth:
             raise ValueError(f"the depth range {self.min_depth} to {self.max_depth} is empty or negative")
 
@@ -104,6 +110,28 @@ PROTOCOLS = {
 
 def protocol_for(source: str, name: str = "marigold") -> DepthProtocol:
     """The named protocol's rules for a row's `source`. Sources it does not list are scored up to 80 m."""
-    if name not in PROTOCOLS:
-        raise ValueError(f"the protocol must be one of {', '.join(PROTOCOLS)}, not {name!r}")
+    _require_choice("protocol", name, PROTOCOLS)
     return PROTOCOLS[name].get(source, _ANY_OTHER_SOURCE)
+
+
+@dataclass(frozen=True)
+class StereoProtocol:
+    """How disparity becomes depth for the errors in metres. Errors in pixels do not depend on it."""
+
+    clips_reference: bool
+    min_depth: float = 1e-3
+    max_depth: float = 80
+
+    def __str__(self) -> str:
+        return (
+            "a bad pixel is off by at least 3 px and 5%; no crop and no alignment; predicted "
+            f"{'and true ' if self.clips_reference else ''}depth clipped to {self.min_depth:g}..{self.max_depth:g} m"
+        )
+
+
+STEREO_PROTOCOLS = {"unos": StereoProtocol(clips_reference=True), "bdf": StereoProtocol(clips_reference=False)}
+
+
+def stereo_protocol(name: str) -> StereoProtocol:
+    _require_choice("a stereo protocol", name, STEREO_PROTOCOLS)
+    return STEREO_PROTOCOLS[name]

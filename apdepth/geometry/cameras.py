@@ -1,6 +1,8 @@
 """Pinhole geometry. Depth is measured along the optical axis, and pixel centres are at whole numbers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,13 @@ class StereoCamera:
     fx: float
     baseline_m: float
     doffs: float = 0.0
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> "StereoCamera | None":
+        """The camera of a stereo row or a calibration, or `None` if it does not know `fx` and `baseline_m`."""
+        if fields["fx"] is None or fields["baseline_m"] is None:
+            return None
+        return cls(float(fields["fx"]), float(fields["baseline_m"]), float(fields.get("doffs") or 0))
 
     def depth(self, disparity: np.ndarray) -> np.ndarray:
         """Metres, as fx * baseline / (disparity + doffs): infinite or negative where that sum is not positive."""

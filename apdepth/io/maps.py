@@ -7,7 +7,7 @@ import tifffile
 from PIL import Image, UnidentifiedImageError
 
 ARRAY_SUFFIXES = frozenset({".npy", ".pfm"})
-MAP_SUFFIXES = ARRAY_SUFFIXES | {".png", ".tif", ".tiff", ".pgm"}
+_SCALE_THAT_NEEDS_16_BITS = 100
 
 
 def _decode(stream: IO[bytes], as_grey: bool) -> np.ndarray:
@@ -21,7 +21,7 @@ def _decode(stream: IO[bytes], as_grey: bool) -> np.ndarray:
         if signature[:2] not in (b"II", b"MM"):
             raise ValueError("it is damaged, or not a PNG, TIFF, PGM, PFM or .npy file") from None
         stream.seek(0)
-        return tifffile.imread(stream)  # type: ignore[arg-type]  # Pillow has no mode for 16- and 64-bit floats.
+        return tifffile.imread(stream)  # Pillow has no mode for 16- and 64-bit floats.
     if image.mode == "P" or len(image.getbands()) > 1:
         if not as_grey:
             raise ValueError(f"it is a colour picture (mode {image.mode}), not one channel of measurements")
@@ -62,4 +62,6 @@ def read_measurements(stream: IO[bytes], scale: float | None, scale_option: str)
             f"{stream.name} holds integers, whose unit is not known. Give {scale_option}, the number that they are "
             "divided by (1000 for millimetres, 256 for KITTI's PNGs), as an option or in metadata.jsonl."
         )
+    if stored.dtype == np.uint8 and (scale or 1) >= _SCALE_THAT_NEEDS_16_BITS:
+        raise ValueError(f"{stream.name} has only 8 bits, too few for {scale_option} {scale:g}. Is it a preview?")
     return known_values(stored, scale or 1)

@@ -1,0 +1,98 @@
+"""Choosing samples: the official splits, and a user's own lists."""
+
+import hashlib
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.request import urlopen
+
+from huggingface_hub import cached_assets_path, is_offline_mode
+
+from apdepth.data.sources.source import Source, Split
+from apdepth.data.task import Sample
+from apdepth.io.atomic import atomic_file
+from apdepth.io.lists import read_list
+from apdepth.io.roots import Root, some_of
+
+LISTS_URL = "https://raw.githubusercontent.com/prs-eth/Marigold/b1dffaaa3f7a2fe406b3bb9dd3c358b30da66060/data_split/"
+
+
+def listed_lines(split_list: Path) -> list[tuple[int, list[str]]]:
+    """The numbered lines of a list, less those whose depth is the word None, as in KITTI's Eigen list."""
+    with split_list.open("rb") as stream:
+        lines = [line for line in read_list(stream) if "none" not in map(str.lower, line[1][1:2])]
+    if not lines:
+        raise ValueError(f"{split_list} lists no samples")
+    return lines
+
+
+def listed_samples(split_list: Path, lines: Sequence[tuple[int, list[str]]], columns: Sequence[str]) -> list[Sample]:
+    """The samples of a list that names each one's files, in the order of `columns`."""
+    expected = min(max(len(paths) for _, paths in lines), len(columns))
+    for number, paths in lines:
+        if len(paths) < expected:
+            raise ValueError(f"{split_list}, line {number}: {expected} paths were expected, not {' '.join(paths)!r}")
+    return [dict(zip(columns, paths, strict=False)) for _, paths in lines]
+
+
+def positions_of(wanted: Sequence[str], names: Sequence[Sequence[str]], split_list: Path) -> list[int]:
+    """Where each wanted sample stands in `names`, which holds every sample's id and image path."""
+    positions = {name: position for position, aliases in enumerate(names) for name in aliases}
+    if unknown := [name for name in wanted if name not in positions]:
+        raise ValueError(f"{split_list} names {len(unknown)} sample(s) that the data does not have: {some_of(unknown)}")
+    chosen = [positions[name] for name in wanted]
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(f"{split_list} names a sample more than once")
+    return chosen
+
+
+def _published_list(split: Split) -> Path:
+    url = f"{LISTS_URL}{split.list_path}"
+    path = cached_assets_path("apdepth", "split_lists") / f"{split.list_sha256}.txt"
+    if path.exists():
+        return path
+    try:
+        if is_offline_mode():
+            raise OSError("HF_HUB_OFFLINE is set")
+        with urlopen(url, timeout=30) as response:
+            content = response.read()
+        if hashlib.sha256(content).hexdigest() != split.list_sha256:
+            raise OSError("its SHA-256 is not the published one")
+    except OSError as error:
+        raise OSError(f"cannot fetch the official list {url}: {error}. Pass a copy of it as split_list.") from error
+    with atomic_file(path) as scratch:
+        scratch.write_bytes(content)
+    return path
+
+
+def _keep_published(samples: list[Sample], split: Split) -> list[Sample]:
+    wanted = {tuple(paths[0].split("/")) for _, paths in listed_lines(_published_list(split))}
+    levels = len(next(iter(wanted)))
+    return [sample for sample in samples if tuple(sample["image_file"].split("/")[-levels:]) in wanted]
+
+
+def _default_split(root: Root, source: Source) -> str:
+    order = sorted(source.splits, key=lambda name: name != "train")
+    return next((name for name in order[:-1] if source.find(root, name)), order[-1])
+
+
+def official_samples(root: Root, source: Source, split_name: str | None, require_complete: bool) -> list[Sample]:
+    """One official split. Without a name, that is `train` if it is there, and else the first one that is."""
+    name = split_name or _default_split(root, source)
+    if name not in source.splits:
+        raise ValueError(f"{source.name} has the splits {', '.join(source.splits)}, not {name!r}")
+    split = source.splits[name]
+    samples = source.find(root, name)
+    if split.list_path and split.count and len(samples) > split.count:
+        samples = _keep_published(samples, split)
+    if not samples:
+        raise FileNotFoundError(
+            f"{root} holds no samples of {source.title}{f', split {name}' if split_name else ''}. "
+            f"Is this the right root? Files such as {source.example} were expected."
+        )
+    if split.count not in (None, len(samples)):
+        message = f"{root} holds {len(samples)} samples of {source.title}, split {name}, which has {split.count}"
+        if require_complete:
+            raise ValueError(f"{message}. Complete the download, or pass --allow_partial to use it as it is.")
+        warnings.warn(message, stacklevel=2)
+    return samples
