@@ -1,6 +1,9 @@
 """The SDWT loss of ApDepth: debiased optimal transport between small windows of two depth maps."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -10,12 +13,7 @@ from torch.autograd.function import once_differentiable
 from apdepth.losses.masking import check_shapes, working_dtype
 from apdepth.losses.sdwt_plain import plain_sdwt_loss
 from apdepth.losses.sdwt_settings import SdwtSettings
-from apdepth.losses.sinkhorn import score_windows, stays_in_range
-from apdepth.losses.windows import tile, window_origins
-
-# Both count pixel pairs. A CPU wants chunks that fit its cache and little padding; a GPU wants few, large launches.
-_CHUNK = {"cpu": 2**17, "gpu": 2**24}
-_PADDING_WORTH_A_CHUNK = {"cpu": 2**13, "gpu": 2**23}
+from apdepth.losses.sinkhorn import stays_in_range, tensor_sums
 
 
 def sdwt_loss(prediction: Tensor, target: Tensor, mask: Tensor, **settings: Any) -> Tensor:
@@ -56,21 +54,11 @@ class _Sdwt(torch.autograd.Function):
     def forward(
         context: Any, prediction: Tensor, target: Tensor, mask: Tensor, settings: SdwtSettings, with_gradient: bool
     ) -> Tensor:
-        predicted, wanted = prediction.flatten(), target.flatten()
-        gradient = torch.zeros_like(predicted)
-        total, total_weight = predicted.new_zeros(2)
-        for pixels, mass, distance in _chunks(mask, settings, prediction.dtype):
-            scores, slopes = score_windows(
-                predicted.take(pixels), wanted.take(pixels), mass, distance, settings, with_gradient
-            )
-            counts = mass.sum(0)
-            weights = counts if settings.support_weighted else torch.ones_like(counts)
-            total = total + (scores * weights / counts).sum()
-            total_weight = total_weight + weights.sum()
-            if slopes is not None:
-                gradient.index_add_(0, pixels.flatten(), slopes.mul_(weights / counts).flatten())
+        compiles = prediction.is_cpu and prediction.dtype == torch.float32 and settings.debiased
+        sums = _compiled_sums() if compiles else tensor_sums
+        total, total_weight, gradient = sums(prediction, target, mask, settings, with_gradient)
         total_weight = total_weight.clamp(min=1)
-        context.save_for_backward(gradient.div_(total_weight).view(prediction.shape))
+        context.save_for_backward(gradient.div_(total_weight))
         return total / total_weight
 
     @staticmethod
@@ -79,47 +67,7 @@ class _Sdwt(torch.autograd.Function):
         return context.saved_tensors[0] * upstream, None, None, None, None
 
 
-def _chunks(mask: Tensor, settings: SdwtSettings, dtype: torch.dtype) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Windows of like size: the flat indices of their valid pixels (NxW), the masses, and the distances between them.
-
-    A window with fewer than N pixels repeats its last one, with no mass. The device is waited for only before the loop.
-    """
-    side, device = settings.window_size, mask.device
-    kind = "cpu" if device.type == "cpu" else "gpu"
-    valid = tile(mask, settings)
-    counts = valid.sum(1, dtype=torch.int32)
-    starts = counts.cumsum(0) - counts
-    valid_slots = valid.flatten().nonzero()[:, 0].remainder_(side**2)
-    origins = window_origins(mask, settings)
-    histogram = counts.bincount().tolist()
-    fullest_first = counts.neg().argsort(stable=True)
-
-    every_slot = torch.arange(side**2, device=device)
-    rows, columns = every_slot // side, every_slot % side
-    offsets = rows * mask.shape[-1] + columns
-    distances = ((rows[:, None] - rows).abs() + (columns[:, None] - columns).abs()).to(dtype)
-
-    done = 0
-    for size, length in _groups(histogram, _PADDING_WORTH_A_CHUNK[kind]):
-        ranks = every_slot[:size, None]
-        for windows in fullest_first[done : done + length].tensor_split(-(-length * size**2 // _CHUNK[kind])):
-            count = counts[windows]
-            slots = valid_slots.take(starts[windows] + ranks.minimum(count - 1))
-            done += len(windows)
-            if size == side**2 and done <= histogram[size]:
-                distance = distances[:, :, None]
-            else:
-                row, column = rows.to(dtype).take(slots), columns.to(dtype).take(slots)
-                distance = (row[:, None] - row).abs_().add_((column[:, None] - column).abs_())
-            yield origins[windows] + offsets.take(slots), (ranks < count).to(dtype), distance
-
-
-def _groups(histogram: list[int], affordable_padding: int) -> list[list[int]]:
-    """[pixels per window, windows], fullest first. Windows join a fuller group where padding them is cheaper."""
-    groups: list[list[int]] = []
-    for size in range(len(histogram) - 1, 0, -1):
-        if groups and histogram[size] * (groups[-1][0] ** 2 - size**2) <= affordable_padding:
-            groups[-1][1] += histogram[size]
-        else:
-            groups.append([size, histogram[size]])
-    return groups
+@cache
+def _compiled_sums() -> Callable[..., tuple[Tensor, Tensor, Tensor]]:
+    """Numba comes with the `train` extra. Without it, the CPU runs what a GPU runs."""
+    return import_module("apdepth.losses.sinkhorn_compiled").compiled_sums if find_spec("numba") else tensor_sums

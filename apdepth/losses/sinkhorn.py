@@ -1,4 +1,4 @@
-"""SDWT scores and their gradients for a chunk of windows, without autograd.
+"""SDWT scores and their gradients in tensor operations, without autograd.
 
 The plan is P = diag(u) K diag(v) with K = exp(-C / temperature), so an iteration is two matrix-vector products and
 needs no exponential. The gradient is a reverse sweep through the same iterations.
@@ -14,18 +14,36 @@ import torch
 from torch import Tensor
 
 from apdepth.losses.sdwt_settings import SdwtSettings
+from apdepth.losses.windows import window_chunks
 
 _ROWS, _COLUMNS = 1, 2
 # Smaller kernel entries are raised to 2 ** this, since arithmetic on subnormal numbers is slow.
-_SMALLEST_EXPONENT = {torch.float32: -110, torch.float64: -1000}
+SMALLEST_EXPONENT = {torch.float32: -110, torch.float64: -1000}
 
 
 def stays_in_range(settings: SdwtSettings, dtype: torch.dtype) -> bool:
     """Whether raised kernel entries stay negligible. Half an iteration multiplies an entry of P by at most N."""
-    return 2 * settings.iterations * math.log2(settings.window_size**2) + 16 <= -_SMALLEST_EXPONENT[dtype]
+    return 2 * settings.iterations * math.log2(settings.window_size**2) + 16 <= -SMALLEST_EXPONENT[dtype]
 
 
-def score_windows(
+def tensor_sums(
+    prediction: Tensor, target: Tensor, mask: Tensor, settings: SdwtSettings, with_gradient: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The weighted sum of the windows' scores, the sum of the weights, and the gradient of the first."""
+    gradient = prediction.new_zeros(prediction.numel())
+    total, total_weight = prediction.new_zeros(2)
+    for pixels, mass, distance in window_chunks(mask, settings, prediction.dtype):
+        scores, slopes = _score(prediction.take(pixels), target.take(pixels), mass, distance, settings, with_gradient)
+        counts = mass.sum(0)
+        weights = counts if settings.support_weighted else torch.ones_like(counts)
+        total = total + (scores * weights / counts).sum()
+        total_weight = total_weight + weights.sum()
+        if slopes is not None:
+            gradient.index_add_(0, pixels.flatten(), slopes.mul_(weights / counts).flatten())
+    return total, total_weight, gradient.view(prediction.shape)
+
+
+def _score(
     predicted: Tensor, wanted: Tensor, mass: Tensor, distance: Tensor, settings: SdwtSettings, with_gradient: bool
 ) -> tuple[Tensor, Tensor | None]:
     """Each window's score times its pixel count (W), and the gradient of that for `predicted` (NxW).
@@ -49,7 +67,7 @@ def score_windows(
     # With a 1 in each row and column of K, no error is large enough to underflow a sum.
     row_peak = kernel.amax(_COLUMNS, keepdim=True)
     column_peak = kernel.sub_(row_peak).amax(_ROWS, keepdim=True)
-    floor = _SMALLEST_EXPONENT[kernel.dtype]
+    floor = SMALLEST_EXPONENT[kernel.dtype]
     kernel.sub_(column_peak).clamp_(min=floor).exp2_()
 
     def product(vector: Tensor, axis: int) -> Tensor:
