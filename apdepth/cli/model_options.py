@@ -19,10 +19,14 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add_checkpoint_options(parser)
     parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: the best available)")
     precision = parser.add_mutually_exclusive_group()
-    precision.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], help="(default: float32)")
+    precision.add_argument(
+        "--dtype", choices=["float32", "float16", "bfloat16"], help="of the weights (default: float32)"
+    )
     precision.add_argument(
         "--half_precision", "--fp16", dest="dtype", action="store_const", const="float16", help="--dtype float16"
     )
+    parser.add_argument("--int8", action="store_true", help="a faster, less exact prior on the CPU")
+    parser.add_argument("--tiny_decoder", help="a faster, less exact decoder for full-size models: madebyollin/taesd")
 
 
 def load_model(options: argparse.Namespace) -> "ApDepthPipeline":
@@ -33,4 +37,12 @@ def load_model(options: argparse.Namespace) -> "ApDepthPipeline":
 
     diffusers_logging.disable_progress_bar()
     transformers_logging.disable_progress_bar()
-    return load(options.model, options.prior, options.device, options.dtype, base=options.base)
+    return load(
+        options.model,
+        options.prior,
+        options.device,
+        options.dtype,
+        base=options.base,
+        int8=options.int8,
+        tiny_decoder=options.tiny_decoder,
+    )

@@ -1,6 +1,6 @@
 """Depth for many files in flat memory, with reading and writing overlapped with the model."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -12,6 +12,7 @@ from apdepth.io.photo_search import Photo
 from apdepth.mono.image_processor import Size
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.result_files import ResultFiles
+from apdepth.mono.tuning import prepare_for_job
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Job:
 
 def predict_files(
     pipeline: ApDepthPipeline,
-    photos: Iterable[Photo],
+    photos: Sequence[Photo],
     files: ResultFiles,
     *,
     processing_resolution: int | None = None,
@@ -34,16 +35,21 @@ def predict_files(
     batch_size: int = 1,
 ) -> Iterator[str | None]:
     """For each photo in turn, yield `None` once its files are written, or a message that says why they are not."""
-    processor = pipeline.image_processor
+    processor, device = pipeline.image_processor, pipeline.device
+    prepare_for_job(pipeline, len(photos))
     if processing_resolution is None:
         processing_resolution = pipeline.config.default_processing_resolution
 
     def read(job: Job) -> Job:
         pixels, size = processor.preprocess(read_image(job.photo.path), processing_resolution, resample_method)
+        if device.type == "cuda":
+            pixels = pixels.pin_memory().to(device, non_blocking=True)
         return replace(job, pixels=pixels, size=size)
 
     def write(job: Job) -> Job:
-        depth = processor.postprocess(job.pixels, job.size, resample_method) if match_input_resolution else job.pixels
+        depth = job.pixels.cpu()
+        if match_input_resolution:
+            depth = processor.postprocess(depth, job.size, resample_method)
         files.write(job.photo, depth[0].numpy())
         return job
 
@@ -58,12 +64,14 @@ def _predict(pipeline: ApDepthPipeline, batch: list[Job]) -> list[Job]:
     if not images:
         return batch
     try:
-        maps = iter(pipeline(images, processing_resolution=0, batch_size=len(images), output_type="pt").prediction)
+        depths = pipeline.predict_prepared(images, batch_size=len(images))
     except (ValueError, torch.OutOfMemoryError) as error:
         if len(batch) == 1:
             return [_failed(batch[0], error)]
         return [job for single in batch for job in _predict(pipeline, [single])]  # Finds the photo at fault.
-    return [job if job.error else replace(job, pixels=next(maps).cpu()) for job in batch]
+    # The writers fetch maps from CUDA while the model goes on. MPS does not allow a second thread.
+    maps = (depth if depth.is_cuda else depth.cpu() for depth in depths)
+    return [job if job.error else replace(job, pixels=next(maps)) for job in batch]
 
 
 def _attempt_each(step: Callable[[Job], Job], jobs: Iterable[Job], ahead: int) -> Iterator[Job]:

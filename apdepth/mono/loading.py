@@ -14,6 +14,8 @@ from apdepth.io.repository import Repository
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.prior_scaling import size_name
 from apdepth.mono.priors import PriorSource, load_prior
+from apdepth.mono.tuning import tune_pipeline
+from apdepth.speed.approximations import use_int8, use_tiny_decoder
 
 BUNDLED = Path(__file__).parents[1] / "weights" / "mini"
 _BASE_ADVICE = "Pass the Stable Diffusion 2 that it was trained from as `base` (--base), a folder or a Hub id."
@@ -26,6 +28,9 @@ def load(
     dtype: str | torch.dtype | None = None,
     *,
     base: str | Path | None = None,
+    tuned: bool = True,
+    int8: bool = False,
+    tiny_decoder: str | Path | None = None,
 ) -> ApDepthPipeline:
     """Load a depth pipeline. No code from the checkpoint is run.
 
@@ -35,19 +40,38 @@ def load(
         prior: A Depth Anything V2 `.pth` file, folder or Hub id. The authors' layouts need one; elsewhere it replaces
             the checkpoint's own.
         device: By default CUDA, then Apple MPS, then the CPU.
-        dtype: float32 (the default), float16 or bfloat16.
+        dtype: float32, float16 or bfloat16. By default the weights are float32, and so is the arithmetic except for
+            a full-size model on CUDA.
         base: The Stable Diffusion 2 that supplies the parts which an authors' training checkpoint lacks.
+        tuned: `False` leaves every layer as diffusers and transformers define it.
+        int8: Run the prior's linear layers in 8 bits on the CPU, at some cost in accuracy.
+        tiny_decoder: An `AutoencoderTiny` (`madebyollin/taesd`) to decode with, at some cost in accuracy.
     """
-    device, dtype = resolve_device(device), resolve_dtype(dtype)
+    device, weight_dtype = resolve_device(device), resolve_dtype(dtype)
+    if int8 and (device.type, weight_dtype) != ("cpu", torch.float32):
+        raise ValueError("`int8` works on the CPU in float32 only.")
     repository = Repository(BUNDLED if model is None or model == "mini" else model)
+    pipeline = _load_any(repository, prior, base, weight_dtype).to(device)
+    if tuned:
+        tune_pipeline(pipeline, may_lower_precision=dtype is None)
+    if int8:
+        use_int8(pipeline.prior)
+    if tiny_decoder is not None:
+        use_tiny_decoder(pipeline.vae, Repository(tiny_decoder).load(AutoencoderTiny))
+    return pipeline
+
+
+def _load_any(
+    repository: Repository, prior: PriorSource | None, base: str | Path | None, dtype: torch.dtype
+) -> ApDepthPipeline:
     index = repository.read_json("model_index.json") or {}
     if not repository.has("unet"):
         raise FileNotFoundError(f"{repository} has no unet/config.json. Pass the folder that holds unet/ as the model.")
     if "empty_prompt" not in index:
-        return _load_published(repository, prior, base, dtype).to(device)
+        return _load_published(repository, prior, base, dtype)
     if base is not None:
         raise ValueError(f"{repository} is a complete pipeline, so it takes no `base`.")
-    return _load_complete(repository, index, prior, dtype).to(device)
+    return _load_complete(repository, index, prior, dtype)
 
 
 def load_vae(repository: Repository, dtype: torch.dtype = torch.float32) -> AutoencoderKL | AutoencoderTiny:
@@ -124,6 +148,6 @@ def _load_published(
         warnings.warn(
             f"{checkpoint} does not record its prior. The authors train with Depth Anything V2 giant; the {size} "
             "prior gives correct depth only if this unet was trained with it.",
-            stacklevel=3,
+            stacklevel=4,
         )
     return pipeline

@@ -189,9 +189,8 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
             An `ApDepthOutput`, or a tuple of its prediction when `return_dict` is false.
         """
         _require_choice("output_type", output_type, ["np", "pt"])
-        batched, sizes = self._run(
-            lambda batch: self._depth(batch, pad), image, processing_resolution, resample_method, batch_size
-        )
+        pixels, sizes = self._prepare(image, processing_resolution, resample_method)
+        batched = self.predict_prepared(pixels, batch_size, pad)
         maps = [
             self.image_processor.postprocess(depth, size, resample_method) if match_input_resolution else depth
             for depth, size in zip(batched, sizes, strict=True)
@@ -202,39 +201,44 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
     @torch.no_grad()
     def predict_prior(self, image: ImageInput | Sequence[ImageInput], processing_resolution: int | None = None) -> Maps:
         """The prior's own relative disparity (larger is nearer) at each image's size, as NxHxWx1 arrays."""
-        batched, sizes = self._run(self._prior_disparity, image, processing_resolution, "bilinear", 1)
+        pixels, sizes = self._prepare(image, processing_resolution, "bilinear")
+        batched = self._in_batches(self._prior_disparity, pixels, batch_size=1)
         scaling = self.config.prior_input_scaling
         return _collect([prior_output(d[None], size, scaling)[0] for d, size in zip(batched, sizes, strict=True)], "np")
 
-    def _run(
-        self,
-        network: Callable[[torch.Tensor], torch.Tensor],
-        image: ImageInput | Sequence[ImageInput],
-        resolution: int | None,
-        method: str,
-        batch_size: int,
+    @torch.no_grad()
+    def predict_prepared(self, pixels: list[torch.Tensor], batch_size: int = 1, pad: bool = True) -> list[torch.Tensor]:
+        """The 1xHxW depth of each result of `image_processor.preprocess`, for callers that resize on other threads."""
+        return self._in_batches(lambda batch: self._depth(batch, pad), pixels, batch_size)
+
+    def _prepare(
+        self, image: ImageInput | Sequence[ImageInput], resolution: int | None, method: str
     ) -> tuple[list[torch.Tensor], list[Size]]:
-        """Run images in batches of equal processing size. Returns the maps and the images' own sizes, in order."""
         resolution = self.config.default_processing_resolution if resolution is None else resolution
         _require_choice("resample_method", method, list(RESAMPLE_MODES))
         _require_integer("processing_resolution", resolution or 0, minimum=0)
-        _require_integer("batch_size", batch_size, minimum=1)
         prepared = [
             self.image_processor.preprocess(one, resolution, method) for one in self.image_processor.unbatch(image)
         ]
         if not prepared:
             raise ValueError("`image` holds no images.")
+        return [pixels for pixels, _ in prepared], [size for _, size in prepared]
 
+    def _in_batches(
+        self, network: Callable[[torch.Tensor], torch.Tensor], images: list[torch.Tensor], batch_size: int
+    ) -> list[torch.Tensor]:
+        """Run images of equal size together, and return their maps in the order given."""
+        _require_integer("batch_size", batch_size, minimum=1)
         groups = defaultdict(list)
-        for index, (pixels, _) in enumerate(prepared):
+        for index, pixels in enumerate(images):
             groups[pixels.shape].append(index)
         batches = [group[i : i + batch_size] for group in groups.values() for i in range(0, len(group), batch_size)]
         maps: dict[int, torch.Tensor] = {}
         for indices in self.progress_bar(batches) if len(batches) > 1 else batches:
-            batch = torch.stack([prepared[index][0] for index in indices]).to(self._execution_device)
+            batch = torch.stack([images[index] for index in indices]).to(self._execution_device)
             maps.update(zip(indices, network(batch / 255 * 2 - 1), strict=True))
         self.maybe_free_model_hooks()
-        return [maps[index] for index in range(len(prepared))], [size for _, size in prepared]
+        return [maps[index] for index in range(len(images))]
 
     def load_lora_weights(
         self, pretrained_model_name_or_path_or_dict: Any, adapter_name: str | None = None, **kwargs: Any

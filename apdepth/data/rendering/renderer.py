@@ -85,7 +85,9 @@ def _albedo(
     return cv2.remap(atlas, columns, rows, cv2.INTER_LINEAR)
 
 
-def _lighting(rng: Generator, scene: Scene, geometry: _Geometry, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
+def _lighting(
+    rng: Generator, grain: Generator, scene: Scene, geometry: _Geometry, points: np.ndarray, normals: np.ndarray
+) -> np.ndarray:
     """A sun or a lamp with shadows, plus ambient light dimmed in corners."""
     if scene.outdoor:
         lamp = rng.uniform((-1, -1, 0.3), (1, 1, 1.2)) * 1000
@@ -98,7 +100,7 @@ def _lighting(rng: Generator, scene: Scene, geometry: _Geometry, points: np.ndar
     direct = _dot(normals, towards).clip(0) * cv2.GaussianBlur(unshadowed, (0, 0), rng.uniform(0.6, 3))
 
     coarse = np.s_[::3, ::3]
-    probes = _unit(normals[coarse] + _unit(rng.standard_normal((3, *normals[coarse].shape), np.float32)))
+    probes = _unit(normals[coarse] + _unit(grain.standard_normal((3, *normals[coarse].shape), np.float32)))
     clearance = geometry.clearance(np.broadcast_to(lifted[coarse], probes.shape), probes)
     openness = (clearance / (0.5 * scene.texture_size)).clip(0, 1).mean(0)
     openness = cv2.resize(cv2.GaussianBlur(openness, (0, 0), 1.5), points.shape[1::-1])
@@ -107,7 +109,9 @@ def _lighting(rng: Generator, scene: Scene, geometry: _Geometry, points: np.ndar
     return (1.5 * (share * direct + (1 - share) * ambient)) ** 0.6
 
 
-def _develop(rng: Generator, colour: np.ndarray, depth: np.ndarray, focus: float | None) -> np.ndarray:
+def _develop(
+    rng: Generator, grain: Generator, colour: np.ndarray, depth: np.ndarray, focus: float | None
+) -> np.ndarray:
     """What a camera adds: defocus, softness, exposure, white balance and noise."""
     if focus is not None and rng.random() < 0.6:
         behind = ((1 - focus / depth) * 2.5 - 0.5).clip(0, 1)[..., None]
@@ -116,19 +120,31 @@ def _develop(rng: Generator, colour: np.ndarray, depth: np.ndarray, focus: float
         colour = colour + behind * (cv2.GaussianBlur(colour * behind, (0, 0), sigma) / weight - colour)
     colour = cv2.GaussianBlur(colour, (0, 0), rng.uniform(0.45, 0.9))
     gain = (rng.uniform(0.8, 1.2) * rng.normal(1, 0.04, 3)).astype(np.float32)
-    colour = colour * gain + rng.standard_normal((*depth.shape, 1), np.float32) * float(rng.uniform(0, 0.015))
+    colour = colour * gain + grain.standard_normal((*depth.shape, 1), np.float32) * float(rng.uniform(0, 0.015))
     return (colour.clip(0, 1) * 255).round().astype(np.uint8)
 
 
-def render(rng: Generator, scene: Scene, size: tuple[int, int], photos: Sequence[np.ndarray]) -> Rendering:
-    """Photograph a scene at (height, width), texturing it with patches of `photos`."""
+def render(
+    rng: Generator,
+    scene: Scene,
+    size: tuple[int, int],
+    photos: Sequence[np.ndarray],
+    baseline: float = 0,
+    grain: Generator | None = None,
+) -> Rendering:
+    """Photograph a scene at (height, width), texturing it with patches of `photos`.
+
+    The camera stands `baseline` metres to the right of the scene's eye. Per-pixel noise comes from `grain`, if given,
+    so that two views can share every other draw of `rng`.
+    """
+    grain = grain or rng
     height, width = size
     focal_length = float(max(size) / 2 / np.tan(np.radians(scene.field_of_view) / 2))
     right, up = np.meshgrid(np.arange(width) - (width - 1) / 2, (height - 1) / 2 - np.arange(height))
     camera_rays = _unit(np.stack([right, np.full(size, focal_length), up], -1))
     pose = Rotation.from_euler("yxz", [rng.normal(0, 0.03), scene.pitch, scene.yaw])
     rays = camera_rays @ pose.as_matrix().T.astype(np.float32)
-    eye = np.array([0, 0, scene.eye_height], np.float32)
+    eye = (pose.apply([baseline, 0, 0]) + np.array([0, 0, scene.eye_height])).astype(np.float32)
 
     geometry = _Geometry(scene.parts)
     distance, normals, material = geometry.cast(eye, rays)
@@ -140,11 +156,11 @@ def render(rng: Generator, scene: Scene, size: tuple[int, int], photos: Sequence
     density = (TILE / scene.texture_size * np.exp(rng.normal(0, 0.5, len(textures)))).astype(np.float32)[material]
     footprint = density * reach / focal_length / np.sqrt(np.abs(_dot(normals, rays)) + 0.01)
     colour = _albedo(textures, material, points * density[..., None], normals, footprint)
-    colour *= _lighting(rng, scene, geometry, points, normals)[..., None]
+    colour *= _lighting(rng, grain, scene, geometry, points, normals)[..., None]
     if scene.outdoor:
         sky, horizon = make_sky(rng, rays)
         colour *= horizon.max()
         haze = 1 - np.exp(-reach / float(rng.uniform(200, 1500)))[..., None]
         colour = np.where(is_sky[..., None], sky, colour + haze * (horizon - colour))
     depth = distance * camera_rays[..., 1]
-    return Rendering(_develop(rng, colour, depth, scene.focus), depth, focal_length)
+    return Rendering(_develop(rng, grain, colour, depth, scene.focus), depth, focal_length)

@@ -1,19 +1,20 @@
 """A resumable optimiser for small convolutional networks, which Muon trains in far fewer steps than Adam."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
-from safetensors import safe_open
 from safetensors.torch import save_file
 from tqdm.auto import tqdm
 
-from apdepth.io.atomic import atomic_file, require_vacant
+from apdepth.io.atomic import require_vacant
+from apdepth.io.repository import read_tensors
+from apdepth.training import checkpoints
 
 _SAVE_EVERY = 200
 _WARMUP_STEPS = 30
+_WEIGHTS_FILE = "model.safetensors"
 
 
 class RunConfig(BaseModel):
@@ -30,21 +31,28 @@ class ResumableMuon:
     """Muon on the kernels and AdamW on the rest. The rate holds for a third of the run, then falls linearly to 0."""
 
     def __init__(self, model: torch.nn.Module, config: RunConfig, output_dir: Path) -> None:
-        self.model, self.config, self.state_file = model, config, output_dir / "state.safetensors"
-        self.kernels = [weight for weight in model.parameters() if weight.ndim > 1 and len(weight) > 3]
-        others = [weight for weight in model.parameters() if all(weight is not kernel for kernel in self.kernels)]
-        # Muon takes matrices only. These share their memory with the kernels.
+        self.model, self.config, self.output_dir = model, config, output_dir
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.matrices = [torch.nn.Parameter(_as_matrix(kernel.data)) for kernel in self.kernels]
+        weights = dict(model.named_parameters())
+        self.kernels = {name: weight for name, weight in weights.items() if weight.ndim > 1 and len(weight) > 3}
+        others = {name: weight for name, weight in weights.items() if name not in self.kernels}
+        # Muon takes matrices only. These share their memory with the kernels.
+        self.matrices = {name: torch.nn.Parameter(_as_matrix(kernel.data)) for name, kernel in self.kernels.items()}
         self.optimisers = [
-            torch.optim.Muon(self.matrices, weight_decay=config.weight_decay, adjust_lr_fn="match_rms_adamw"),
-            torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0),
+            torch.optim.Muon(
+                list(self.matrices.values()), weight_decay=config.weight_decay, adjust_lr_fn="match_rms_adamw"
+            ),
+            torch.optim.AdamW(others.values(), betas=(0.9, 0.99), weight_decay=0),
         ]
+        # A checkpoint holds one optimiser, so this one keeps the state of both.
+        self.moments = torch.optim.Optimizer(list((self.matrices | others).items()), {})
         self.completed, self.running_loss = 0, 0.0
-        if self.state_file.exists():
-            self._restore()
+        if saved := checkpoints.list_checkpoints(output_dir):
+            self._restore(saved[max(saved)])
         else:
             require_vacant(output_dir)
+        for optimiser in self.optimisers:
+            optimiser.state = self.moments.state
 
     def steps(self) -> Iterator[int]:
         """The steps that remain. Each seeds torch, so a resumed run draws what an unbroken one would."""
@@ -58,8 +66,8 @@ class ResumableMuon:
     def update(self, loss: torch.Tensor) -> None:
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, error_if_nonfinite=True)
-        for matrix, kernel in zip(self.matrices, self.kernels, strict=True):
-            matrix.grad = None if kernel.grad is None else _as_matrix(kernel.grad)
+        for name, kernel in self.kernels.items():
+            self.matrices[name].grad = None if kernel.grad is None else _as_matrix(kernel.grad)
         factor = min((self.completed + 1) / _WARMUP_STEPS, 1, 1.5 * (1 - self.completed / self.config.steps))
         for optimiser in self.optimisers:
             optimiser.param_groups[0]["lr"] = self.config.learning_rate * factor
@@ -71,28 +79,20 @@ class ResumableMuon:
             self._save()
 
     def _save(self) -> None:
-        tensors = {f"model/{key}": tensor for key, tensor in self.model.state_dict().items()}
-        for which, optimiser in enumerate(self.optimisers):
-            for index, state in optimiser.state_dict()["state"].items():
-                tensors |= {f"{which}/{index}/{name}": tensor for name, tensor in state.items()}
-        record = {"completed": str(self.completed), "config": self.config.model_dump_json()}
-        with atomic_file(self.state_file) as scratch:
-            save_file({key: tensor.contiguous() for key, tensor in tensors.items()}, scratch, record)
+        weights = {name: tensor.contiguous() for name, tensor in self.model.state_dict().items()}
+        state = {"step": self.completed, "config": self.config.model_dump(mode="json")}
+        checkpoints.save_checkpoint(
+            self.output_dir, state, lambda folder: save_file(weights, folder / _WEIGHTS_FILE), self.moments
+        )
+        checkpoints.prune_checkpoints(self.output_dir, limit=1)
 
-    def _restore(self) -> None:
-        with safe_open(self.state_file, "pt") as file:
-            record, keys = file.metadata(), file.keys()
-            tensors = {tuple(key.split("/")): file.get_tensor(key) for key in keys}
-        if json.loads(record["config"]) != self.config.model_dump(mode="json"):
-            raise ValueError(f"{self.state_file} belongs to a run with another config. Choose another output folder.")
-        self.completed = int(record["completed"])
-        self.model.load_state_dict({key[1]: tensor for key, tensor in tensors.items() if key[0] == "model"})
-        for which, optimiser in enumerate(self.optimisers):
-            saved = optimiser.state_dict()
-            for key, tensor in tensors.items():
-                if key[0] == str(which):
-                    saved["state"].setdefault(int(key[1]), {})[key[2]] = tensor
-            optimiser.load_state_dict(saved)
+    def _restore(self, checkpoint: Path) -> None:
+        state = checkpoints.read_state(checkpoint)
+        if state["config"] != self.config.model_dump(mode="json"):
+            raise ValueError(f"{checkpoint} belongs to a run with another config. Choose another output folder.")
+        self.completed = state["step"]
+        self.model.load_state_dict(read_tensors(checkpoint / _WEIGHTS_FILE))
+        checkpoints.restore_optimizer(checkpoint, self.moments)
 
 
 def _as_matrix(kernel: torch.Tensor) -> torch.Tensor:

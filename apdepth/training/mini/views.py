@@ -30,7 +30,7 @@ class Source(BaseModel):
     only_sources: list[str] | None = None
     views: PositiveInt = 1
     """Per image. The first is the image itself."""
-    weight: PositiveFloat = 1
+    weight: PositiveFloat = 1.0
 
 
 @dataclass(frozen=True)
