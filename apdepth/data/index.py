@@ -33,11 +33,25 @@ class RowDecoder:
         return {label: str(opened[label]) for label in LABELS} | self.task.decode(opened)
 
     def __call__(self, batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
-        if len(batch) == 1:  # One column was asked for, as in dataset["id"].
-            return batch
         rows = (dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True))
         decoded = [self.decode(self.open_files(row)) for row in rows]
         return {column: [row[column] for row in decoded] for column in (decoded[0] if decoded else LABELS)}
+
+
+class DecodingDataset(Dataset):
+    """A plain `Dataset` with a transform would decode every image to answer `dataset["id"]`."""
+
+    @classmethod
+    def adopt(cls, dataset: Dataset) -> "DecodingDataset":
+        dataset.__class__ = cls  # `datasets` builds its results as plain `Dataset`, and the subclass adds no state.
+        return dataset
+
+    def __getitem__(self, key: Any) -> Any:
+        is_label = isinstance(key, str) and key in LABELS and self.format["type"] == "custom"
+        return self.with_format(None)[key] if is_label else super().__getitem__(key)
+
+    def select(self, *arguments: Any, **options: Any) -> "DecodingDataset":
+        return self.adopt(super().select(*arguments, **options))
 
 
 def build_index(root: Root, samples: Sequence[Sample], task: Task) -> Dataset:

@@ -10,7 +10,7 @@ from pathlib import Path
 from datasets import Dataset
 
 from apdepth.data.depth_rows import DEPTH
-from apdepth.data.index import RowDecoder, build_index
+from apdepth.data.index import DecodingDataset, RowDecoder, build_index
 from apdepth.data.matching import match_names
 from apdepth.data.metadata import METADATA_FILE, read_metadata
 from apdepth.data.sources import SOURCES
@@ -120,7 +120,7 @@ def load_task_dataset(
         dataset = _open_columns(str(location if is_hub_id else path.resolve()), task, split, list_path, constants)
         if only_sources:
             dataset = dataset.select(_positions_from(dataset["source"][:], only_sources, location))
-        return dataset.with_transform(StoredRowDecoder(task))
+        return DecodingDataset.adopt(dataset.with_transform(StoredRowDecoder(task)))
 
     root = Root(path)
     if published:
@@ -131,7 +131,7 @@ def load_task_dataset(
     if only_sources:
         kept = _positions_from([sample["source"] for sample in samples], only_sources, location)
         samples = [samples[position] for position in kept]
-    return build_index(root, samples, task).with_transform(RowDecoder(task))
+    return DecodingDataset.adopt(build_index(root, samples, task).with_transform(RowDecoder(task)))
 
 
 def load_depth_dataset(

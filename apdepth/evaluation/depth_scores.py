@@ -1,5 +1,6 @@
 """The errors of one depth map."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from apdepth.evaluation.boundaries import boundary_f1
 from apdepth.evaluation.maps import as_map, as_mask, require_finite
 from apdepth.evaluation.protocols import DepthProtocol
 from apdepth.geometry.alignment import apply_alignment, fit_alignment
+from apdepth.geometry.blocks import blocks
 
 DEPTH_METRICS = (
     *("abs_rel", "sq_rel", "rmse", "rmse_log", "log10"),
@@ -33,24 +35,34 @@ class AlignedDepth:
         return errors | {"boundary_f1": boundary_f1(self.depth, self.reference, self.scored)}
 
 
-def depth_errors(depth: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    """The pixel-wise metrics, from positive predicted and true depths of the same pixels."""
+def _error_sums(depth: np.ndarray, truth: np.ndarray) -> list[float]:
     error = depth - truth
     relative = error / truth
     ratio = depth / truth
     log_ratio = np.log(ratio)
     worse_ratio = np.maximum(ratio, 1 / ratio)
-    errors = {
-        "abs_rel": np.abs(relative).mean(),
-        "sq_rel": (error * relative).mean(),
-        "rmse": np.sqrt(np.square(error).mean()),
-        "rmse_log": np.sqrt(np.square(log_ratio).mean()),
-        "log10": np.abs(log_ratio).mean() / np.log(10),
-        **{f"delta{power}": np.count_nonzero(worse_ratio < 1.25**power) / truth.size for power in (1, 2, 3)},
-        "i_rmse": np.sqrt(np.square(relative / depth).mean()),
-        "silog": 100 * log_ratio.std(),  # Not mean(e^2) - mean(e)^2, which rounding can make negative.
+    exact_log = log_ratio.astype(np.float64)  # silog is a small difference of two large sums.
+    terms = (np.abs(relative), error * relative, error * error, np.abs(log_ratio), np.square(relative / depth))
+    return [
+        *(term.sum() for term in (*terms, exact_log, exact_log * exact_log)),
+        *(int(np.count_nonzero(worse_ratio < 1.25**power)) for power in (1, 2, 3)),
+    ]
+
+
+def depth_errors(depth: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    """The pixel-wise metrics, from flat, positive predicted and true depths of the same pixels."""
+    sums = np.sum([_error_sums(depth[block], truth[block]) for block in blocks(len(truth))], axis=0)
+    abs_rel, sq_rel, squared, abs_log, squared_inverse, log, squared_log, *deltas = (sums / len(truth)).tolist()
+    return {
+        "abs_rel": abs_rel,
+        "sq_rel": sq_rel,
+        "rmse": math.sqrt(squared),
+        "rmse_log": math.sqrt(squared_log),
+        "log10": abs_log / math.log(10),
+        **dict(zip(("delta1", "delta2", "delta3"), deltas, strict=True)),
+        "i_rmse": math.sqrt(squared_inverse),
+        "silog": 100 * math.sqrt(max(squared_log - log**2, 0)),
     }
-    return {name: float(value) for name, value in errors.items()}
 
 
 def align_depth(

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from apdepth.geometry.blocks import blocks
+
 # Each fit finds the scale and shift that bring the prediction closest to depth ** exponent.
 FIT_EXPONENTS = {"least_square": 1.0, "least_square_disparity": -1.0, "least_square_sqrt_disp": -0.5}
 ALIGNMENTS = (*FIT_EXPONENTS, "none")
@@ -11,10 +13,13 @@ _MIN_DISPARITY = 1e-3
 def fit_line(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
     """The least-squares scale and shift from `x` to `y`. A constant `x` gives the mean of `y`."""
     x_mean, y_mean = x.mean(dtype=np.float64), y.mean(dtype=np.float64)
-    centred = x - x_mean
-    # einsum, unlike a BLAS dot product, adds in the same order whatever the number of threads.
-    spread = np.einsum("i,i", centred, centred)
-    scale = np.einsum("i,i", centred, y - y_mean) / spread if spread > 0 else 0.0
+    spread = covariance = 0.0
+    for block in blocks(len(x)):
+        centred = x[block] - x_mean
+        # einsum, unlike a BLAS dot product, adds in the same order whatever the number of threads.
+        spread += np.einsum("i,i", centred, centred)
+        covariance += np.einsum("i,i", centred, y[block] - y_mean)
+    scale = covariance / spread if spread > 0 else 0.0
     return float(scale), float(y_mean - scale * x_mean)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from apdepth.evaluation.predictors import Predictor
 from apdepth.geometry.disparity import fill_from_background
 
-_SETTINGS = {"blockSize": 5, "P1": 600, "P2": 2400}
+_SETTINGS = {"blockSize": 5, "P1": 600, "P2": 2400, "preFilterCap": 63}
+_SETTINGS |= {"uniquenessRatio": 10, "speckleWindowSize": 100, "speckleRange": 2, "disp12MaxDiff": 1}
 _RANGE_PER_WIDTH, _SMALLEST_RANGE, _RANGE_STEP = 0.15, 128, 16
 
 

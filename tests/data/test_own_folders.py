@@ -1,0 +1,173 @@
+import pickle
+
+import numpy as np
+import pytest
+from datasets import concatenate_datasets
+
+from apdepth.data import load_depth_dataset, load_stereo_dataset
+from tests.data import layouts
+from tests.data.layouts import metres, own_folder, pack, photo, save, stereo_pair, stored, write_metadata
+
+
+def one_sample(folder, depth, name="a.png", **fields):
+    save(folder / "a.jpg", photo())
+    save(folder / name, depth)
+    write_metadata(folder, [{"rgb": "a.jpg", "depth": name, **fields}])
+    return load_depth_dataset(folder)
+
+
+@pytest.mark.parametrize(
+    ("image", "depth"),
+    [
+        ("rgb/{}.png", "depth/{}.png"),
+        ("Images/room/IMG_{}.PNG", "Depth/room/IMG_{}.npy"),
+        ("room/color/{}.png", "room/depth/{}.tif"),
+        ("{}_rgb.png", "{}_depth.png"),
+        ("rgb_{}.png", "sync_depth_{}.png"),
+        ("Küche {}.png", "Küche {}-depth.pfm"),
+        ("{}.png", "{}.npy"),
+    ],
+)
+def test_files_are_paired_by_name(tmp_path, image, depth):
+    is_png = depth.endswith("png")
+    for number in (1, 10):
+        save(tmp_path / image.format(number), photo(name=str(number)))
+        save(tmp_path / depth.format(number), stored(100 * number) if is_png else metres() * number / 10)
+    save(tmp_path / "._junk.png", b"")
+    save(tmp_path / "notes.txt", "")
+    rows = {row["image_path"]: row for row in load_depth_dataset(tmp_path, depth_scale=1000 if is_png else None)}
+    assert len(rows) == 2
+    for number in (1, 10):
+        np.testing.assert_array_equal(rows[image.format(number)]["image"], photo(name=str(number)))
+        np.testing.assert_allclose(rows[image.format(number)]["depth"], metres() * number / 10, rtol=1e-6)
+
+
+def test_unpaired_and_ambiguous_files_are_named(tmp_path):
+    for name in ("rgb/a.png", "rgb/b.png", "depth/a.png"):
+        save(tmp_path / name, photo())
+    with pytest.raises(FileNotFoundError, match=r"no depth file of a matching name: rgb/b\.png"):
+        load_depth_dataset(tmp_path)
+    save(tmp_path / "rgb/a.jpg", photo())
+    with pytest.raises(ValueError, match=r"both rgb/a\.jpg and rgb/a\.png"):
+        load_depth_dataset(tmp_path)
+
+
+def test_split_folders_are_never_merged_silently(tmp_path):
+    for split in ("train", "val"):
+        save(tmp_path / split / "a.png", photo())
+        save(tmp_path / split / "a.npy", metres())
+    assert list(load_depth_dataset(tmp_path, split="val")["id"]) == ["val/a"]
+    with pytest.raises(ValueError, match="has the splits train, val"):
+        load_depth_dataset(tmp_path)
+    with pytest.raises(FileNotFoundError, match="no depth samples of a split named test"):
+        load_depth_dataset(tmp_path, split="test")
+
+
+def test_metadata_is_found_in_a_split_folder_or_a_tar(tmp_path):
+    own_folder(tmp_path / "set/train", count=2)
+    assert len(load_depth_dataset(tmp_path / "set", split="train")) == 2
+    np.testing.assert_array_equal(load_depth_dataset(pack(tmp_path / "set", tmp_path / "s.tar"))[0]["depth"], metres())
+
+
+def test_opening_and_choosing_read_no_pixels(tmp_path):
+    own_folder(tmp_path, count=4, sources=("lab", "street"))
+    save(tmp_path / "street/1_rgb.png", b"damaged")
+    dataset = load_depth_dataset(tmp_path, only_sources=["street"])
+    assert (list(dataset["id"]), set(dataset["source"])) == (["street/1", "street/3"], {"street"})
+    assert sorted(dataset.shuffle(seed=0).select([0, 1])["id"][:]) == ["street/1", "street/3"]
+    with pytest.raises(ValueError, match=r"cannot read .*street/1_rgb\.png"):
+        dataset[0]
+    with pytest.raises(ValueError, match="has the sources lab, street, not sea"):
+        load_depth_dataset(tmp_path, only_sources=["lab", "sea"])
+
+
+def test_data_sets_survive_pickling_shuffling_and_concatenation(tmp_path):
+    parts = [load_depth_dataset(own_folder(tmp_path / name, 1, [name])) for name in ("a", "b")]
+    joined = pickle.loads(pickle.dumps(concatenate_datasets(parts).shuffle(seed=0)))
+    assert {row["id"]: row["image"].tobytes() for row in joined} == {
+        name: photo(name=name).tobytes() for name in ("a/0", "b/0")
+    }
+
+
+def test_a_list_chooses_rows_by_id_or_image(tmp_path):
+    own_folder(tmp_path)
+    chosen = save(tmp_path / "list.txt", "\ufefflab/2\r\n\r\nlab\\0_rgb.png\r\n")
+    assert list(load_depth_dataset(tmp_path, split_list=chosen)["id"]) == ["lab/2", "lab/0"]
+    for text, message in (("lab/7", "does not have: lab/7"), ("lab/0\nlab/0", "more than once"), ("\n", "no samples")):
+        with pytest.raises(ValueError, match=message):
+            load_depth_dataset(tmp_path, split_list=save(chosen, text))
+
+
+def test_max_depth_makes_sky_far_and_missing_depth_neither(tmp_path):
+    depth = metres()
+    depth[0, :4] = np.nan, np.inf, -1, 5
+    (row,) = one_sample(tmp_path, depth, "a.npy", max_depth=5)
+    assert row["far"][0, :4].tolist() == [False, False, False, True]
+    np.testing.assert_array_equal(row["valid"], (depth > 0) & (depth < 5))
+    assert np.isfinite(row["depth"]).all()
+
+
+def test_nyu_rows_are_valid_only_inside_the_eigen_crop(tmp_path):
+    save(tmp_path / "a.jpg", photo((480, 640)))
+    save(tmp_path / "a.npy", np.ones((480, 640)))
+    write_metadata(tmp_path, [{"source": "nyu_v2", "rgb": "a.jpg", "depth": "a.npy"}])
+    valid = load_depth_dataset(tmp_path)[0]["valid"]
+    assert valid[45:471, 41:601].all() and valid.sum() == 426 * 560
+
+
+def test_metadata_keys_may_be_typed_in_any_style(tmp_path):
+    save(tmp_path / "x/a.png", photo())
+    save(tmp_path / "x/b.png", stored(256))
+    line = '\ufeff\r\n{"file_name": "x\\\\a.png", "Depth_File_Name": "./x/b.png", "Depth Scale": "256", "id": 7}\r\n'
+    (row,) = load_depth_dataset(save(tmp_path / "metadata.jsonl", line).parent)
+    assert row["id"] == "7"
+    np.testing.assert_array_equal(row["depth"], metres())
+
+
+@pytest.mark.parametrize(
+    ("depth", "name", "fields", "message"),
+    [
+        (stored(1000), "a.png", {}, r"a\.png holds integers.*depth_scale"),
+        (stored(1000), "a.png", {"depth_scale": 1}, r"a\.png has implausible units"),
+        (metres() * 1000, "a.npy", {}, r"a\.npy has implausible units"),
+        (metres(), "a.npy", {"depth_scale": 1000}, r"a\.npy has implausible units"),
+        (stored(40).astype(np.uint8), "a.png", {"depth_scale": 1000}, r"a\.png has only 8 bits"),
+        (photo(), "a.png", {"depth_scale": 1000}, r"a\.png: it is a colour picture"),
+        (metres((12, 16)), "a.npy", {}, r"a\.npy is 16 wide and 12 high, but .*a\.jpg is 32 wide"),
+        (metres(), "a.npy", {"depth_scale": "1,000"}, "line 1: depth_scale must be a positive number"),
+        (metres(), "a.npy", {"depth_scale": 0}, "line 1: depth_scale must be a positive number"),
+    ],
+)
+def test_bad_depth_names_the_file_and_the_cause(tmp_path, depth, name, fields, message):
+    with pytest.raises(ValueError, match=message):
+        one_sample(tmp_path, depth, name, **fields)[0]
+
+
+def test_aerial_depth_is_accepted_when_its_range_is_stated(tmp_path):
+    assert one_sample(tmp_path, metres() * 1000, "a.npy", max_depth=10_000)[0]["depth"].max() == 6000
+
+
+def test_a_location_that_does_not_exist_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match="nowhere does not exist"):
+        load_depth_dataset(tmp_path / "nowhere")
+
+
+def test_stereo_pairs_need_no_labels_and_take_the_nearest_calibration(tmp_path):
+    left, right, disparity = stereo_pair()
+    for name in "ab":
+        save(tmp_path / f"rig/left/{name}.png", left)
+        save(tmp_path / f"rig/right/{name}.png", right)
+    save(tmp_path / "rig/disparity/a.pfm", disparity)
+    save(tmp_path / "rig/calib.txt", layouts.MIDDLEBURY_CALIBRATION)
+    labelled, bare = load_stereo_dataset(tmp_path)
+    np.testing.assert_array_equal(labelled["disparity"], disparity)
+    np.testing.assert_array_equal(bare["right"], right)
+    assert labelled["valid"].all() and not bare["valid"].any()
+    assert (bare["fx"], bare["visible"], bare["left_next"]) == (1000, None, None)
+
+    save(tmp_path / "rig/disparity/a.pfm", disparity / 96)
+    save(tmp_path / "rig/right/b.png", right[1:])
+    with pytest.raises(ValueError, match=r"a\.pfm has implausible units"):
+        load_stereo_dataset(tmp_path)[0]
+    with pytest.raises(ValueError, match=r"sizes differ: .*right/b\.png"):
+        load_stereo_dataset(tmp_path)[1]

@@ -1,0 +1,31 @@
+import pytest
+
+from apdepth.io.lists import read_json_lines, read_list
+from apdepth.io.roots import NamedBytes
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a/1.png b/1.png\na/2.png b/2.png\n",
+        "\ufeffa/1.png\tb/1.png\r\n\r\n  a/2.png   b/2.png  ",
+        "# image depth\ra\\1.png, b\\1.png\r,,\r./a/2.png,./b/2.png,\r",
+        '"a/1.png";"b/1.png"\n"a/2.png";"b/2.png";""\n',
+    ],
+)
+def test_a_list_reads_the_same_however_it_was_saved(text):
+    lines = read_list(NamedBytes(text.encode(), "list.txt"))
+    assert [paths for _, paths in lines] == [["a/1.png", "b/1.png"], ["a/2.png", "b/2.png"]]
+
+
+def test_quotes_keep_spaces_and_numbers_count_blank_lines():
+    assert list(read_list(NamedBytes(b'\n"my room.png" b.png', "list.txt"))) == [(2, ["my room.png", "b.png"])]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("{}".encode("utf-16"), "m is not UTF-8"), (b'{}\n{"a": 1,}', "m, line 2"), (b"[{}]", "m, line 1")],
+)
+def test_bad_json_lines_are_named(content, message):
+    with pytest.raises(ValueError, match=message):
+        list(read_json_lines(NamedBytes(content, "m")))
