@@ -1,10 +1,13 @@
 """Times rival implementations in one run, taking turns so that a busy machine slows them alike."""
 
 import statistics
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+import psutil
 import torch
 
 
@@ -13,9 +16,34 @@ class Timing:
     median: float
     fastest: float
     slowest: float
+    peak_bytes: int
+    """The whole process at its largest during the job, or the GPU's memory if the job used any."""
 
     def __str__(self) -> str:
         return f"{self.median:.3f} s ({self.fastest:.3f} to {self.slowest:.3f})"
+
+
+@contextmanager
+def _watch_memory(readings: list[int]) -> Iterator[None]:
+    process, finished = psutil.Process(), threading.Event()
+
+    def watch() -> None:
+        readings.append(process.memory_info().rss)
+        while not finished.wait(0.02):
+            readings.append(process.memory_info().rss)
+
+    if torch.cuda.is_initialized():
+        torch.cuda.reset_peak_memory_stats()
+        yield
+        readings.append(torch.cuda.max_memory_allocated())
+        return
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        watcher.join()
 
 
 def interleave(
@@ -26,12 +54,22 @@ def interleave(
 ) -> dict[str, Timing]:
     """Seconds per call of each job. On one thread, `clock=time.process_time` leaves out other processes' time."""
     seconds: dict[str, list[float]] = {name: [] for name in jobs}
+    memory: dict[str, list[int]] = {name: [] for name in jobs}
     for _ in range(warmups + repeats):
         for name, job in jobs.items():
-            start = clock()
-            job()
-            if torch.cuda.is_available():
-                torch.cuda.synchronize()
-            seconds[name].append(clock() - start)
+            with _watch_memory(memory[name]):
+                start = clock()
+                job()
+                if torch.cuda.is_initialized():
+                    torch.cuda.synchronize()
+                seconds[name].append(clock() - start)
     kept = {name: values[warmups:] for name, values in seconds.items()}
-    return {name: Timing(statistics.median(values), min(values), max(values)) for name, values in kept.items()}
+    return {
+        name: Timing(statistics.median(values), min(values), max(values), max(memory[name]))
+        for name, values in kept.items()
+    }
+
+
+def fair_clock(device: torch.device) -> Callable[[], float]:
+    """Process time for one CPU thread, which other programs cannot disturb, and wall time otherwise."""
+    return time.process_time if device.type == "cpu" and torch.get_num_threads() == 1 else time.perf_counter

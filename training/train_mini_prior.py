@@ -44,7 +44,7 @@ def main() -> None:
         drawn = [pools[index] for index in shares.multinomial(config.batch_size, replacement=True)]
         views = [pool[torch.randint(len(pool), ())] for pool in drawn]
         with torch.autocast(device.type, torch.bfloat16, enabled=config.bfloat16):
-            pairs = [head(view, draft=step < config.draft_steps) for view in views]
+            pairs = head(views, draft=step < config.draft_steps)
         optimiser.update(torch.stack([disparity_loss(*pair) for pair in pairs]).mean())
 
     head.finish()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch.nn.functional import pad
 
@@ -20,7 +21,8 @@ def convolve_rows(
     """Apply a padded 3x3 `layer` to an input of (batch, height, width), and add `add` to the result."""
     count, height, width = shape
     step = max(_BAND_VALUES // (layer.in_channels * width * _TILE), 1) * _TILE
-    output = layer.weight.new_empty(count, layer.out_channels, height, width)
+    # NumPy asks the system for huge pages, which are several times cheaper to touch for the first time.
+    output = torch.from_numpy(np.empty((count, layer.out_channels, height, width), np.float32))
     for index in range(count):
         for top in range(0, height, step):
             bottom = min(top + step, height)

@@ -19,7 +19,7 @@ class TunedConv2d(nn.Conv2d):
             kernels.is_plain_cpu_inference(maps)
             and (self.kernel_size, self.padding, self.stride, self.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
             and (self.groups, self.padding_mode, maps.ndim) == (1, "zeros", 4)
-            and min(self.in_channels, self.out_channels) >= _WINOGRAD_CHANNELS
+            and self.in_channels * self.out_channels >= _WINOGRAD_CHANNELS**2
             and maps.shape[2] * maps.shape[3] >= _WINOGRAD_PIXELS
             and kernels.winograd_wins()
         )

@@ -1,5 +1,6 @@
 """The prior's head as it is trained, on cached tokens, and its loss."""
 
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from apdepth.training.mini.views import View
 
 _LOG_OFFSET = 0.08
 """Keeps the logarithm finite at the sky, in units of an image's mean disparity."""
-_DRAFT_WINDOW, _DRAFT_PIXELS_PER_PATCH, _DRAFT_DROPOUT = 0.75, 8, 0.1
+_DRAFT_ROWS, _DRAFT_PATCHES, _DRAFT_PIXELS_PER_PATCH, _DRAFT_DROPOUT = 15, 300, 8, 0.1
 
 
 class HeadOnTokens(torch.nn.Module):
@@ -27,22 +28,35 @@ class HeadOnTokens(torch.nn.Module):
         self.register_buffer("mean", mean)
         self.register_buffer("std", std + 0.1 * std.mean(1, keepdim=True))
 
-    def forward(self, view: View, draft: bool) -> tuple[torch.Tensor, torch.Tensor]:
-        """Predicted and true disparity. A draft is a random window at a coarser scale, for a third of the cost."""
-        tokens, target = view.tokens().to(self.mean.device), view.disparity.to(self.mean.device, torch.float32)
-        rows, columns = tokens.shape[1:3]
-        patch, zoom = self.head.patch_size, 1.0
-        if draft:
-            spare = [side - round(side * _DRAFT_WINDOW) for side in (rows, columns)]
-            top, left = (int(torch.randint(count + 1, ())) for count in spare)
-            rows, columns, zoom = rows - spare[0], columns - spare[1], _DRAFT_PIXELS_PER_PATCH / patch + 1e-6
-            tokens = tokens[:, top : top + rows, left : left + columns]
-            target = target[:, top * patch : (top + rows) * patch, left * patch : (left + columns) * patch]
-        gain = dropout(1 / self.std, _DRAFT_DROPOUT, training=draft)
-        tokens = (tokens.flatten(1, 2) - self.mean[:, None]) * gain[:, None]
-        features = self.neck(list(pad(tokens, (0, 0, 1, 0)).split(1)), rows, columns)  # The neck skips a class token.
-        prediction = self.head(features, rows * zoom, columns * zoom).float()
-        return prediction[0], resize(target[None], tuple(prediction.shape[1:]), "nearest")[0, 0]
+    def forward(self, views: list[View], draft: bool) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Predicted and true disparities. A draft is a random window at a coarser scale, for a third of the cost."""
+        batches = defaultdict(list)
+        for view in views:
+            tokens, target = self._window(view) if draft else (view.tokens(), view.disparity)
+            batches[tokens.shape].append((tokens, target.float()))
+        pairs = []
+        for batch in batches.values():
+            tokens, targets = (torch.stack(column).to(self.mean.device) for column in zip(*batch, strict=True))
+            predictions = self._predict(tokens, draft)
+            targets = resize(targets, (predictions.shape[1], predictions.shape[2]), "nearest")[:, 0]
+            pairs += list(zip(predictions, targets, strict=True))
+        return pairs
+
+    def _window(self, view: View) -> tuple[torch.Tensor, torch.Tensor]:
+        tokens, patch = view.tokens(), self.head.patch_size
+        rows = min(tokens.shape[1], _DRAFT_ROWS)
+        columns = min(tokens.shape[2], _DRAFT_PATCHES // rows)
+        top, left = (int(torch.randint(spare + 1, ())) for spare in (tokens.shape[1] - rows, tokens.shape[2] - columns))
+        target = view.disparity[:, top * patch : (top + rows) * patch, left * patch : (left + columns) * patch]
+        return tokens[:, top : top + rows, left : left + columns], target
+
+    def _predict(self, tokens: torch.Tensor, draft: bool) -> torch.Tensor:
+        count, _, rows, columns, _ = tokens.shape
+        gain = dropout(1 / self.std.expand(count, -1, -1), _DRAFT_DROPOUT, training=draft)
+        tokens = (tokens.flatten(2, 3) - self.mean[:, None]) * gain[:, :, None]
+        features = self.neck(pad(tokens, (0, 0, 1, 0)).unbind(1), rows, columns)  # The neck skips a class token.
+        zoom = _DRAFT_PIXELS_PER_PATCH / self.head.patch_size + 1e-6 if draft else 1
+        return self.head(features, rows * zoom, columns * zoom).float()
 
     @torch.no_grad()
     def finish(self) -> None:

@@ -1,7 +1,7 @@
 # The head of mini's prior. docs/mini.md describes the folders under data/.
-steps: 5200
-draft_steps: 4200
-batch_size: 6
+steps: 3400
+draft_steps: 2800
+batch_size: 8
 learning_rate: 1.5e-3
 weight_decay: 0.1
 input_patches: 540

@@ -1,0 +1,88 @@
+"""The Stable Diffusion 2.1-size pipeline, tuned and plain, beside Marigold.
+
+Weights are random unless --model is given. That changes no timing, but it makes the differences of the approximate
+options meaningless.
+"""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from benchmarks.architectures import full_size_pipeline
+from benchmarks.comparison import add_options, compare, sharing_weights
+from diffusers import AutoencoderTiny, DDIMScheduler, MarigoldDepthPipeline
+
+import apdepth
+from apdepth.io.devices import resolve_device
+from apdepth.mono.pipeline_apdepth import ApDepthPipeline
+from apdepth.mono.tuning import prepare_for_job, tune_pipeline
+from apdepth.speed.approximations import use_int8, use_tiny_decoder
+
+
+def twin(pipeline: ApDepthPipeline) -> ApDepthPipeline:
+    return ApDepthPipeline.from_pipe(pipeline, **{name: sharing_weights(m) for name, m in pipeline.components.items()})
+
+
+def depth(pipeline: Any, image: np.ndarray, **options: Any) -> np.ndarray:
+    return pipeline(image, processing_resolution=0, **options).prediction
+
+
+def depth_in_bfloat16(pipeline: ApDepthPipeline, image: np.ndarray) -> np.ndarray:
+    with torch.autocast(pipeline.device.type, torch.bfloat16):
+        return depth(pipeline, image)
+
+
+def marigold(plain: ApDepthPipeline) -> MarigoldDepthPipeline:
+    """Marigold has the same U-Net and VAE, and no prior."""
+    scheduler = DDIMScheduler(timestep_spacing="trailing", prediction_type="v_prediction")
+    pipeline = MarigoldDepthPipeline(plain.unet, plain.vae, scheduler, None, None, prediction_type="depth")
+    pipeline.empty_text_embedding = torch.tensor([plain.config.empty_prompt])
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_options(parser, ["768x768" if torch.cuda.is_available() else "480x640"], repeats=3)
+    parser.add_argument("--prior", default="large", help="small, base, large or giant; with --model, its file or id")
+    parser.add_argument("--model", help="real weights, as `apdepth.load` takes them")
+    parser.add_argument("--no_peers", action="store_true")
+    parser.add_argument("--approximations", action="store_true", help="add int8 and the tiny decoder")
+    options = parser.parse_args()
+    device = resolve_device(options.device)
+
+    plain = apdepth.load(options.model, options.prior, tuned=False) if options.model else full_size_pipeline(options.prior)
+    plain.to(device)
+
+    def tuned() -> ApDepthPipeline:
+        pipeline = twin(plain)
+        tune_pipeline(pipeline, may_lower_precision=True)
+        return pipeline
+
+    rivals: dict[str, Callable[[np.ndarray], Any]] = {"apdepth": partial(depth, tuned()), "plain": partial(depth, plain)}
+    if device.type == "cuda":
+        prepare_for_job(compiled := tuned(), image_count=10**6)
+        rivals |= {"apdepth, compiled": partial(depth, compiled), "plain, bf16": partial(depth_in_bfloat16, plain)}
+    if options.approximations:
+        use_int8((rounded := tuned()).prior)
+        tiny = AutoencoderTiny.from_pretrained("madebyollin/taesd") if options.model else AutoencoderTiny()
+        use_tiny_decoder((distilled := tuned()).vae, tiny)
+        rivals |= {"apdepth, int8": partial(depth, rounded), "apdepth, tiny decoder": partial(depth, distilled)}
+    steps = [] if options.no_peers else [1, 4]
+    peers = {f"Marigold, {count}-step": partial(depth, marigold(plain), num_inference_steps=count) for count in steps}
+
+    rng = np.random.default_rng(0)
+    for run in rivals.values():  # Touches every weight. A full warm-up would take minutes on a CPU.
+        run(rng.integers(0, 256, (56, 56, 3), np.uint8))
+    for size in options.sizes:
+        image = rng.integers(0, 256, (*size, 3), np.uint8)
+        jobs = {name: partial(run, image) for name, run in (rivals | peers).items()}
+        title = f"{size[0]}x{size[1]}, {plain.config.prior_size} prior"
+        compare(title, jobs, device, options.repeats, warmups=0 if device.type == "cpu" else 2, peers=peers)
+
+
+if __name__ == "__main__":
+    main()
