@@ -36,7 +36,9 @@ def train(run: Run[Recipe]) -> None:
 
     optimizer = torch.optim.Adam(model.parameter_groups(), fused=True)
     parallel_model, optimizer = accelerator.prepare(model, optimizer)
-    run.begin(optimizer, {"the list of samples": data.fingerprint, "the frozen weights": model.frozen_fingerprint()})
+    run.begin(
+        optimizer, {"the data's digest": data.fingerprint, "the frozen weights' digest": model.frozen_fingerprint()}
+    )
     run.reporter.say(data.summary)
 
     mixture = run.mixture([len(rows) for rows in data.training], data.probabilities)

@@ -21,6 +21,8 @@ _WINDOWS_PER_THREAD = 2000
 _FLOOR = np.float32(SMALLEST_EXPONENT[torch.float32])
 _ZERO, _ONE, _LN2 = (np.float32(value) for value in (0, 1, math.log(2)))
 Array = np.ndarray
+Maps = tuple[Array, ...]
+"""The prediction, the target, the mask and the gradient, each BxHxW."""
 
 
 def compiled_sums(
@@ -28,7 +30,7 @@ def compiled_sums(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The weighted sum of the windows' scores, the sum of the weights, and the gradient of the first."""
     gradient = torch.zeros(prediction.shape, dtype=torch.float32)
-    arrays = [maps.detach()[:, 0].contiguous().numpy() for maps in (prediction, target, mask, gradient)]
+    maps = tuple(one.detach()[:, 0].contiguous().numpy() for one in (prediction, target, mask, gradient))
     constants = np.array(
         [settings.epsilon, settings.cost_per_pixel, math.log2(math.e) / settings.temperature], np.float32
     )
@@ -37,7 +39,7 @@ def compiled_sums(
     sums = np.zeros(2)
     with ThreadPoolExecutor(threads) as pool:
         for offset in settings.offsets:  # In turn, since only the windows of one tiling never share a pixel.
-            share = partial(_sum_tiling, *arrays, *options, offset, threads)
+            share = partial(_sum_tiling, maps, *options, offset, threads)
             sums += np.sum(list((pool.map if threads > 1 else map)(share, range(threads))), 0)
     total, total_weight = torch.from_numpy(sums).float()
     return total, total_weight, gradient
@@ -45,10 +47,7 @@ def compiled_sums(
 
 @compiled
 def _sum_tiling(
-    prediction: Array,
-    target: Array,
-    mask: Array,
-    gradient: Array,
+    maps: Maps,
     side: int,
     iterations: int,
     constants: Array,
@@ -59,18 +58,23 @@ def _sum_tiling(
     thread: int,
 ) -> tuple[float, float]:
     """Every `threads`-th row of windows. Each window waits in the queue of its count until that queue is full."""
+    mask = maps[2]
     batch, height, width = mask.shape
     queues = np.empty((side**2 + 1, LANES, 3), np.int64)  # The image, top and left of each window.
     lengths = np.zeros(side**2 + 1, np.int64)
-    maps = prediction, target, mask, gradient
+    column_counts = np.empty(width + 2 * side, np.int32)
+    inside = column_counts[offset:]
     total = total_weight = 0.0
     for image in range(batch):
         for top in range(thread * side - offset, height, threads * side):
+            column_counts[:] = 0
+            for row in range(max(top, 0), min(top + side, height)):
+                for column in range(width):
+                    inside[column] += mask[image, row, column]
             for left in range(-offset, width, side):
                 count = 0
-                for row in range(max(top, 0), min(top + side, height)):
-                    for column in range(max(left, 0), min(left + side, width)):
-                        count += mask[image, row, column]
+                for column in range(side):
+                    count += column_counts[left + offset + column]
                 if count == 0:
                     continue
                 queues[count, lengths[count], 0] = image
@@ -92,7 +96,7 @@ def _sum_tiling(
 
 @compiled
 def _score(
-    maps: tuple[Array, Array, Array, Array],
+    maps: Maps,
     windows: Array,
     n: int,
     side: int,
@@ -127,7 +131,8 @@ def _score(
 
     cross, cross_slopes = _transport(predicted, wanted, matrices, iterations, epsilon, to_bits, with_gradient)
     own, own_slopes = _transport(predicted, predicted, matrices, iterations, epsilon, to_bits, with_gradient)
-    constant, _ = _transport(wanted, wanted, matrices, iterations, epsilon, to_bits, np.bool_(False))
+    never = bool(np.bool_(False))  # A literal would make Numba compile the function a second time.
+    constant, _ = _transport(wanted, wanted, matrices, iterations, epsilon, to_bits, never)
 
     total, weight = 0.0, 1.0 if support_weighted else 1 / n
     for w in range(len(windows)):

@@ -43,8 +43,8 @@ class RunConfig(Settings):
     """Samples in one update, on any number of devices."""
     gradient_accumulation_steps: PositiveInt | None = None
     """Micro-batches per device in one update. It takes the place of effective_batch_size."""
-    learning_rate: PositiveFloat
-    """Adam's rate at the end of the warm-up."""
+    learning_rate: PositiveFloat | None = None
+    """Adam's rate at the end of the warm-up (unset: one that suits the model)."""
     lr_warmup_steps: NonNegativeInt = 100
     """Updates over which the rate rises from 0."""
     lr_decay_steps: PositiveInt | None = None

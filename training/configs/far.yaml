@@ -1,7 +1,7 @@
 # Post-training of a finished run, with Virtual KITTI's sky and distant buildings supervised as far.
 extends: published.yaml
 output_dir: output/far
-pretrained_model_name_or_path: output/sdwt_fft
+pretrained_model_name_or_path: ./output/sdwt_fft
 
 max_train_steps: 6000
 learning_rate: 5e-6

@@ -4,7 +4,6 @@ pretrained_model_name_or_path: mini
 
 max_train_steps: 600
 train_batch_size: 4
-learning_rate: 2e-4  # For mini. A full-size model wants about 1e-5.
 lr_warmup_steps: 20
 lr_final_ratio: 0.1
 max_grad_norm: 1

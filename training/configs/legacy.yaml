@@ -1,7 +1,7 @@
 # ApDepth V2.0, for reproduction only: it ends on the FFT term alone, which cannot tell a latent from its negative.
 extends: published.yaml
 output_dir: output/legacy
-pretrained_model_name_or_path: output/stage1
+pretrained_model_name_or_path: ./output/stage1
 
 max_train_steps: 21000
 lr_decay_steps: 25000

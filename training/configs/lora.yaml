@@ -2,4 +2,3 @@
 extends: finetune.yaml
 output_dir: output/lora
 lora_rank: 16
-learning_rate: 2e-3  # For mini. A full-size model wants about 1e-4.

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -24,7 +23,7 @@ class RecipeData:
     """
     Attributes:
         summary: What the check found, one line a set.
-        fingerprint: Changes when training rows are added, removed or reordered.
+        fingerprint: Changes when rows are added or removed, or when a checked row changes.
     """
 
     training: list[Sequence[Row]]
@@ -38,15 +37,17 @@ def open_data(recipe: Recipe) -> RecipeData:
     training = [(one, open_set(one)) for one in recipe.training_data]
     validation = [(one, open_set(one)) for one in recipe.validation_data]
     findings = [_check(one, rows, recipe) for one, rows in [*training, *validation]]
-    trained_on = {digest for _, images in findings[: len(training)] for digest in images}
-    if shared := [name for _, images in findings[len(training) :] for one, name in images.items() if one in trained_on]:
+    trained_on = {image for _, digests in findings[: len(training)] for _, image, _ in digests}
+    if shared := [
+        name for _, digests in findings[len(training) :] for name, image, _ in digests if image in trained_on
+    ]:
         raise ValueError(f"Validation must be held out, but these images are also trained on: {some_of(shared)}.")
     return RecipeData(
         training=[rows for _, rows in training],
         probabilities=[one.probability or len(rows) for one, rows in training],
         validation=validation,
         summary="\n".join(summary for summary, _ in findings),
-        fingerprint=fingerprint([_ids(rows) for _, rows in training]),
+        fingerprint=fingerprint([len(rows) for _, rows in training], [digests for _, digests in findings]),
     )
 
 
@@ -61,21 +62,17 @@ def evenly_spaced(length: int, count: int | None) -> list[int]:
     return np.linspace(0, length - 1, min(count or length, length)).astype(int).tolist()
 
 
-def _ids(rows: Any) -> list[str]:
-    return [row["id"] for row in rows] if isinstance(rows, list) else rows["id"][:]
-
-
-def _check(data_set: DataSet, rows: Sequence[Row], recipe: Recipe) -> tuple[str, dict[str, str]]:
-    """A summary, and the ids of the checked rows by their image's digest.
+def _check(data_set: DataSet, rows: Sequence[Row], recipe: Recipe) -> tuple[str, list[tuple[str, ...]]]:
+    """A summary, and each checked row's id with the digests of its image and its depth.
 
     Reading a row raises if a file is damaged, if sizes differ or if the units are implausible.
     """
-    images = {}
+    digests = {}
 
     def measure(index: int) -> tuple[float, ...]:
         row = rows[index]
         depth, valid = row["depth"], row["valid"]
-        images[fingerprint(torch.from_numpy(row["image"]))] = row["id"]
+        digests[index] = row["id"], *(fingerprint(torch.from_numpy(pixels)) for pixels in (row["image"], depth))
         usable = quantile_range(depth, valid, recipe.normalisation_quantile) is not None
         return usable, valid.mean(), row["far"].mean(), typical_value(depth, valid) or np.nan, *depth.shape
 
@@ -93,4 +90,4 @@ def _check(data_set: DataSet, rows: Sequence[Row], recipe: Recipe) -> tuple[str,
     return (
         f"{data_set.location}: {len(rows)} samples, {len(indices)} checked, {np.count_nonzero(usable == 0)} unusable; "
         f"{size}; {valid.mean():.1%} of pixels valid, {far.mean():.1%} far; median depth {np.nanmedian(median):.3g} m"
-    ), images
+    ), [digests[index] for index in indices]

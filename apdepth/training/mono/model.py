@@ -19,6 +19,8 @@ from apdepth.training.mono.lora import add_lora, restore_lora, save_lora
 from apdepth.training.mono.recipe import Recipe
 
 _ADAPTER_FILE = "feature_adapter.safetensors"
+_FULL_SIZE_PARAMETERS = 10**8
+_FINE_TUNING_RATES = {"small": {"whole": 2e-4, "lora": 2e-3}, "full size": {"whole": 1e-5, "lora": 1e-4}}
 
 
 class TrainableModel(nn.Module):
@@ -31,6 +33,9 @@ class TrainableModel(nn.Module):
         self.unet, self.vae = pipeline.unet.requires_grad_(True), pipeline.vae.requires_grad_(False)
         if recipe.lora_rank:
             add_lora(self.unet, recipe.lora_rank, recipe.lora_alpha)
+        if pipeline.device.type == "cpu":  # Its convolutions are a quarter faster in this layout.
+            for network in (self.unet, self.vae):
+                network.to(memory_format=torch.channels_last)
         if recipe.gradient_checkpointing:
             self.unet.enable_gradient_checkpointing()
         # Distributed training ignores what is frozen when it wraps the model, so the decoder starts out trainable.
@@ -46,9 +51,13 @@ class TrainableModel(nn.Module):
         trainable = [(name, weight) for name, weight in self.named_parameters() if weight.requires_grad]
         groups = [
             {"params": [pair for pair in trainable if pair[0].startswith("vae.") == is_decoder], "lr": rate}
-            for is_decoder, rate in [(False, self.recipe.learning_rate), (True, self.recipe.decoder_learning_rate)]
+            for is_decoder, rate in [(False, self._learning_rate()), (True, self.recipe.decoder_learning_rate)]
         ]
         return [group for group in groups if group["params"]]
+
+    def _learning_rate(self) -> float:
+        size = "full size" if self.unet.num_parameters() > _FULL_SIZE_PARAMETERS else "small"
+        return self.recipe.learning_rate or _FINE_TUNING_RATES[size]["lora" if self.recipe.lora_rank else "whole"]
 
     def forward(self, batches: Sequence[Batch], decode: bool, align: bool) -> list[dict[str, Tensor]]:
         """For each batch its `latent` and, if asked for, its `depth` and adapted mid-block `features`."""

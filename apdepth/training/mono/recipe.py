@@ -63,8 +63,9 @@ class ValidationSet(DataSet):
 
 
 class Recipe(RunConfig):
-    FREE_ON_RESUME: ClassVar[frozenset[str]] = (
-        RunConfig.FREE_ON_RESUME | {"gradient_checkpointing", "latent_cache_dir"} | {"checked_samples"}
+    # The folders may move, since the data itself is compared.
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = RunConfig.FREE_ON_RESUME.union(
+        ["gradient_checkpointing", "latent_cache_dir", "train_data_dir", "validation_data_dir"]
     )
 
     pretrained_model_name_or_path: str = "mini"

@@ -1,5 +1,6 @@
 """The pipeline that a run starts from."""
 
+from functools import partial
 from pathlib import Path
 
 from diffusers.utils import logging as diffusers_logging
@@ -14,6 +15,7 @@ from apdepth.training.mono.recipe import Recipe
 
 TINY_MODEL = "tiny-random"
 _STABLE_DIFFUSION_2_WIDTH = 1024
+_load = partial(load, device="cpu", tuned=False)  # The tuning is for inference.
 
 
 def starting_pipeline(recipe: Recipe, resumed: Path | None) -> ApDepthPipeline:
@@ -30,9 +32,9 @@ def starting_pipeline(recipe: Recipe, resumed: Path | None) -> ApDepthPipeline:
         pipeline.load_lora_weights(str(weights), weight_name=LORA_FILE)
         return fuse_and_unload(pipeline)
     if "empty_prompt" not in (checkpoint.read_json("model_index.json") or {}):  # The authors' layout.
-        return load(weights, recipe.prior, "cpu", base=recipe.pretrained_model_name_or_path)
+        return _load(weights, recipe.prior, base=recipe.pretrained_model_name_or_path)
     own_prior = initial / "prior" if initial and (initial / "prior").is_dir() else None
-    return load(weights, recipe.prior or own_prior or _base(recipe).prior, "cpu")
+    return _load(weights, recipe.prior or own_prior or _base(recipe).prior)
 
 
 def _base(recipe: Recipe) -> ApDepthPipeline:
@@ -47,7 +49,7 @@ def _base(recipe: Recipe) -> ApDepthPipeline:
                 f"This recipe continues a trained model, and {name} is Stable Diffusion. Pass a finished run as "
                 "--pretrained_model_name_or_path, or a checkpoint as --init_checkpoint along with --prior."
             )
-        return load(name, recipe.prior, "cpu")
+        return _load(name, recipe.prior)
     if not is_stable_diffusion or unet.get("cross_attention_dim") != _STABLE_DIFFUSION_2_WIDTH:
         raise ValueError(
             f"This recipe starts from Stable Diffusion 2, whose U-Net has 4 input channels and a cross-attention width "

@@ -27,4 +27,5 @@ def _scene(number: int) -> dict[str, Any]:
     far = depth == 0
     clarity = np.where(far, 0, np.exp(-depth / 25))[..., None]
     image = (clarity * colours + (1 - clarity) * (190, 215, 245)).astype(np.uint8)
-    return {"id": str(number), "source": "toy", "image": image, "depth": depth, "valid": ~far, "far": far}
+    labels = {"id": str(number), "source": "toy", "image_path": str(number)}
+    return labels | {"image": image, "depth": depth, "valid": ~far, "far": far}

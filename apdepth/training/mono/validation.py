@@ -22,7 +22,8 @@ def validate(
     pipeline: ApDepthPipeline, sets: Sequence[tuple[ValidationSet, Sequence[Row]]], accelerator: Accelerator
 ) -> tuple[Scores, dict[str, Image.Image]]:
     """Each set's mean scores, and some of its images beside their prediction and truth. Processes share the work."""
-    scores, pictures = {}, {}
+    scores: Scores = {}
+    pictures: dict[str, Image.Image] = {}
     for data_set, rows in sets:
         indices = evenly_spaced(len(rows), data_set.max_samples)
         shown = {indices[position] for position in evenly_spaced(len(indices), _PICTURES_PER_SET)}

@@ -1,0 +1,140 @@
+import re
+
+import pytest
+
+from apdepth.training.config import read_config, write_config
+from apdepth.training.flags import parse_flags
+from apdepth.training.mono.recipe import Recipe
+from tests.losses.goldens import VALUES
+from tests.training.runs import CONFIGS, ROOT, recipe
+
+SMOKE = (CONFIGS / "smoke.yaml").read_text()
+PUBLISHED = ["sdwt", "sdwt_fft", "stage1", "legacy", "legacy_gradual", "far"]
+ABLATIONS = {
+    "no_transport": {"loss_weights": {"sdwt_loss": 0}},
+    "no_spatial": {"sdwt": {"spatial_weight": 0}},
+    "no_debias": {"sdwt": {"debiased": False}},
+    "single_grid": {"sdwt": {"shifted_windows": False}},
+    "equal_windows": {"sdwt": {"support_weighted": False}},
+    "no_decoder": {"decoder_start_step": None},
+}
+
+
+def parse(*arguments):
+    return parse_flags(Recipe, CONFIGS / "sdwt_fft.yaml", None, arguments)
+
+
+@pytest.mark.parametrize(("name", "golden"), list(zip(["sdwt_fft", "legacy", "far"], VALUES["lr_factor"], strict=True)))
+def test_learning_rate_golden(name, golden):
+    config = recipe(name)
+    assert {step: config.lr_factor(int(step)) for step in golden["factor"]} == pytest.approx(golden["factor"])
+
+
+@pytest.mark.parametrize("name", ABLATIONS)
+def test_an_ablation_changes_one_thing(name):
+    assert recipe(f"ablations/{name}") == recipe("sdwt", output_dir=f"output/{name}", **ABLATIONS[name])
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_published_recipes_keep_their_batch_and_never_see_a_test_split(name):
+    config = recipe(name)
+    assert [config.accumulation_steps(gpus) * gpus * config.train_batch_size for gpus in (1, 8)] == [32, 32]
+    assert [(one.source, one.probability) for one in config.training_data] == [("hypersim", 0.9), ("vkitti", 0.1)]
+    assert {one.split for one in config.validation_data} <= {"train_small", "val_small"}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        SMOKE.encode("utf-8-sig"),
+        SMOKE.encode("utf-16"),
+        SMOKE.replace("\n", "\r\n").encode(),
+        SMOKE.replace("1e-3", "'0.001'").replace("true", "Yes").replace("steps: 8", "steps: 08").encode(),
+    ],
+)
+def test_a_config_as_people_save_it(tmp_path, saved):
+    (tmp_path / "config.yaml").write_bytes(saved)
+    assert read_config(tmp_path / "config.yaml", Recipe) == recipe()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (SMOKE + "max_train_steps: 9", 'duplicate key "max_train_steps"'),
+        (SMOKE + "Seed: 1", "Seed: unknown key"),
+        (SMOKE + "sdwt: {window: 3}", "sdwt.window: unknown key"),
+        (SMOKE + "sdwt: {window_size: 1}", "window_size"),
+        (SMOKE.replace("far_loss", "sky_loss"), "loss_weights.sky_loss: unknown key"),
+        (SMOKE.replace("1e-3", "0,001"), "learning_rate: .*'0,001'"),
+        (SMOKE.replace("1e-3", ".nan"), "learning_rate"),
+        (SMOKE.replace("  latent_mse", "\tlatent_mse"), "not valid YAML"),
+        ("", "key: value"),
+        ("extends: config.yaml", "extends itself"),
+    ],
+)
+def test_a_faulty_config_names_its_cause(tmp_path, text, cause):
+    (tmp_path / "config.yaml").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        read_config(tmp_path / "config.yaml", Recipe)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "cause"),
+    [
+        ("far", {"init_checkpoint": "a", "resume_from_checkpoint": "latest"}, "starts a new run"),
+        ("sdwt", {"init_checkpoint": "a"}, "takes no init_checkpoint"),
+        ("sdwt", {"lora_rank": 4}, "LoRA cannot hold"),
+        ("sdwt", {"loss_ramp": None}, "needs loss_ramp"),
+        ("sdwt", {"loss_ramp": [5, 5]}, "end after"),
+        ("sdwt", {"depth_scale": 1000}, "depth_scale would have no effect"),
+        ("stage1", {"decoder_start_step": 0}, "decoder can train only"),
+        ("stage1", {"crop_size": 64}, "excludes crop_size"),
+        ("legacy", {"loss_weights": {"latent_freq_loss": 0}}, "all loss_weights are 0"),
+        ("far", {"train_sets": [{"location": "a", "probability": 1}, {"location": "b"}]}, "probability to every"),
+        ("far", {"train_sets": [{"location": "a", "size": 64, "resolution": 64}]}, "not both"),
+        ("lora", {}, "no training data"),
+        ("lora", {"train_data_dir": "a", "dataset_name": "b/c"}, "not both"),
+    ],
+)
+def test_impossible_combinations_are_refused(name, changes, cause):
+    with pytest.raises(ValueError, match=cause):
+        recipe(name, **changes)
+
+
+def test_a_batch_that_does_not_divide_is_refused():
+    with pytest.raises(ValueError, match="32 is not a multiple"):
+        recipe("sdwt").accumulation_steps(3)
+
+
+def test_flags_override_the_config():
+    assert parse() == recipe("sdwt_fft")
+    typed = "--learning_rate 1e-5 --gradient_checkpointing false --push_to_hub --decoder_start_step none"
+    typed += " --crop_size 64 --loss_ramp 1 2 --mixed_precision BF16 --gradient_accumulation_steps 3"
+    changes = {"learning_rate": 1e-5, "gradient_checkpointing": False, "push_to_hub": True, "decoder_start_step": None}
+    changes |= {"crop_size": [64, 64], "loss_ramp": [1, 2], "mixed_precision": "bf16", "gradient_accumulation_steps": 3}
+    assert parse(*typed.split()) == recipe("sdwt_fft", **changes)
+    assert parse(*typed.split()).accumulation_steps(2) == 3
+
+
+def test_own_data_replaces_the_recipes():
+    config = parse("--dataset_name", "someone/rooms", "--depth_scale", "1000")
+    assert [(one.location, one.split, one.depth_scale) for one in config.training_data] == [
+        ("someone/rooms", "train", 1000)
+    ]
+    assert not config.validation_data
+    held_out = parse("--dataset_name", "someone/rooms", "--validation_split", "val").validation_data
+    assert [(one.location, one.split) for one in held_out] == [("someone/rooms", "val")]
+
+
+def test_a_written_config_reads_back(tmp_path):
+    write_config(tmp_path / "config.yaml", recipe("sdwt_fft", mixed_precision="no"))
+    assert read_config(tmp_path / "config.yaml", Recipe) == recipe("sdwt_fft", mixed_precision="no")
+
+
+def test_the_manuals_commands_parse(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    manual = (ROOT / "docs" / "training.md").read_text().replace("\\\n", " ")
+    commands = re.findall(r"training/train_sdwt\.(?:py|sbatch) (--config [^#\n]*)", manual)
+    assert len(commands) > 4
+    for command in commands:
+        assert parse(*command.split()).training_data

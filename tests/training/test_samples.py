@@ -1,0 +1,87 @@
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+
+from apdepth.training.mixture import Draw, Mixture
+from apdepth.training.mono.recipe import TrainingSet
+from apdepth.training.mono.targets import normalise_depth, quantile_range, range_fitted_to_prior
+from apdepth.training.mono.toy_scenes import toy_scenes
+from apdepth.training.mono.views import Samples, make_view
+from tests.losses.goldens import ARRAYS, tensor
+from tests.training.runs import recipe
+
+
+def take(mixture, count):
+    return list(islice(mixture, count))
+
+
+def test_the_mixture_keeps_its_shares_and_draws_without_replacement():
+    batches = take(Mixture([101, 7], [0.9, 0.1], 2, seed=0), 5000)
+    assert all(len(batch) == 2 and batch[0].source == batch[1].source for batch in batches)
+    assert np.mean([batch[0].source for batch in batches]) == pytest.approx(0.1, abs=0.015)
+    for source, whole_batches in enumerate([100, 6]):
+        rows = [draw.row for batch in batches for draw in batch if draw.source == source]
+        passes = [tuple(rows[start : start + whole_batches]) for start in range(0, 5 * whole_batches, whole_batches)]
+        assert all(len(set(one)) == whole_batches for one in passes) and len(set(passes)) == 5
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_shard_from_any_point_is_part_of_one_stream(seed):
+    draw = np.random.default_rng(seed)
+    settings = draw.integers(1, 20, 3).tolist(), draw.random(3).tolist(), int(draw.integers(1, 5))
+    first, stride = int(draw.integers(1500)), int(draw.integers(1, 5))
+    whole = take(Mixture(*settings, seed), 1800)
+    assert take(Mixture(*settings, seed, first, stride), 50) == whole[first::stride][:50]
+    assert take(Mixture(*settings, seed + 1), 1800) != whole
+
+
+def test_normalisation_golden():
+    depth_range = quantile_range(ARRAYS["normalise.depth"], ARRAYS["normalise.valid"], 0.02)
+    target = normalise_depth(tensor("normalise.depth"), torch.tensor(False), depth_range)
+    torch.testing.assert_close(target, tensor("normalise.out"))
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_far_target_golden(index):
+    depth = torch.tensor(ARRAYS["far.depth_cm"][index] / 100).float()
+    depth_range = quantile_range(depth.numpy(), ARRAYS["far.valid"][index], 0.02)
+    torch.testing.assert_close(
+        normalise_depth(depth, tensor("far.far")[index], depth_range), tensor("far.target")[index]
+    )
+
+
+def test_the_fit_to_the_prior_ignores_holes_and_never_inverts():
+    depth = torch.linspace(2, 10, 50)
+    prior_map, valid = (depth - 6) / 8, torch.arange(50) % 3 > 0
+    assert range_fitted_to_prior(depth.where(valid, 0), valid, prior_map) == pytest.approx((-2, 14))
+    assert range_fitted_to_prior(depth, valid, -prior_map) is None
+
+
+def test_a_view_is_mirrored_then_measured_then_resized():
+    row = toy_scenes("train")[0]
+    view = make_view(row, TrainingSet(location="", size=(30, 40), image_resampling="nearest"), 0.02, flip=True)
+    rows, columns = ((np.arange(new) + 0.5) * 1.6 for new in (30, 40))
+    for name in ("image", "depth", "valid", "far"):
+        expected = np.atleast_3d(row[name])[:, ::-1][rows.astype(int)][:, columns.astype(int)]
+        np.testing.assert_array_equal(getattr(view, name)[0].permute(1, 2, 0), expected)
+    assert view.depth_range == quantile_range(row["depth"], row["valid"], 0.02)
+
+
+@pytest.mark.parametrize(("resolution", "size"), [(None, (24, 32)), (0, (48, 64)), (128, (96, 128))])
+def test_a_view_has_the_size_at_which_the_model_predicts(resolution, size):
+    view = make_view(toy_scenes("train")[0], TrainingSet(location="", resolution=resolution), 0.02, False, 32)
+    assert view.image.shape[2:] == view.valid.shape[2:] == size
+
+
+@pytest.mark.parametrize(("random_flip", "share"), [(True, 0.5), (False, 0)])
+def test_flips_follow_from_the_draw_alone(random_flip, share):
+    rows = toy_scenes("train")
+    samples = Samples([rows], recipe(random_flip=random_flip), None)
+
+    def flips():
+        views = (samples[Draw(0, 0, visit, seed=1)].view for visit in range(200))
+        return [not np.array_equal(view.depth[0, 0], rows[0]["depth"]) for view in views]
+
+    assert flips() == flips() and np.mean(flips()) == pytest.approx(share, abs=share / 5)
