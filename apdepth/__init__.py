@@ -9,6 +9,8 @@ _HOMES = {
     "load": "apdepth.mono.loading",
     "load_prior": "apdepth.mono.priors",
     "load_metric": "apdepth.evaluation.metric_modules",
+    "load_stereo": "apdepth.stereo.loading",
+    "match_stereo": "apdepth.stereo.matching",
     "read_image": "apdepth.io.images",
     "ApDepthPipeline": "apdepth.mono.pipeline_apdepth",
 }

@@ -17,11 +17,13 @@ def main() -> None:
     parser.add_argument("--output_dir", type=Path, required=True)
     parser.add_argument("--count", type=int, default=1500)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--stereo", action="store_true", help="render rectified pairs with their disparity")
     options = parser.parse_args()
 
     dataset = load_depth_dataset(options.photos)
     chosen = np.random.default_rng(options.seed).permutation(len(dataset))[:TEXTURE_PHOTOS]
-    export_scenes(options.output_dir, options.count, options.seed, [dataset[int(i)]["image"] for i in chosen])
+    photos = [dataset[int(index)]["image"] for index in chosen]
+    export_scenes(options.output_dir, options.count, options.seed, photos, options.stereo)
 
 
 if __name__ == "__main__":

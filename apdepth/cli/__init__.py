@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from apdepth import __version__
-from apdepth.cli import evaluate, predict
+from apdepth.cli import evaluate, predict, stereo
 
-SUBCOMMANDS = (predict, evaluate)
+SUBCOMMANDS = (predict, stereo, evaluate)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,5 +1,6 @@
 """Writes rendered scenes as a folder with a `metadata.jsonl`."""
 
+import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -48,7 +49,8 @@ def _write_scene(folder: Path, index: int, seed: int, photos: Sequence[np.ndarra
 def _write_pair(folder: Path, index: int, seed: int, photos: Sequence[np.ndarray]) -> dict[str, Any]:
     rng = np.random.default_rng([seed, index])
     kind = list(SCENES)[index % len(SCENES)]
-    pair = render_pair(rng, SCENES[kind](rng), _PAIR_SIZE, photos)
+    pairs = (render_pair(rng, SCENES[kind](rng), _PAIR_SIZE, photos) for _ in itertools.count())
+    pair = next(pair for pair in pairs if np.median(pair.disparity) >= 1)  # Otherwise it is mostly sky.
 
     name = f"{kind}/{index:06}"
     files = {"left": f"{name}_left.jpg", "right": f"{name}_right.jpg", "disparity": f"{name}_disp.png"}

@@ -1,0 +1,131 @@
+"""UnOS's losses (Wang et al., CVPR 2019), summed over the scales of their pyramids.
+
+Frames are Bx3xHxW in 0..1, disparity is a fraction of the width, and flow is in pixels of its own scale. `scored` is
+Bx1xHxW, and 0 where a prediction must not count.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from apdepth.losses.photometric import (
+    FLOW_UNIT,
+    Terms,
+    masked_mean,
+    photometric_loss,
+    shrink_to,
+    smoothness_loss,
+    visibility,
+    weigh,
+)
+from apdepth.losses.rigid_motion import pose_matrix, refine_motion, rigid_flow
+from apdepth.stereo.modeling_stereo import Pyramid
+from apdepth.stereo.stereo_ops import horizontal_flow, warp
+
+_VERTICAL_SMOOTHNESS = 1 / 16
+
+
+def stereo_loss(
+    left: Tensor,
+    right: Tensor,
+    left_disparity: Pyramid,
+    right_disparity: Pyramid,
+    scored: Tensor,
+    smoothness_weight: float = 10,
+) -> Terms:
+    """Each view rebuilt from the other where that one sees it, smoothness, and the two disparities' agreement."""
+    terms = []
+    for scale, disparities in enumerate(zip(left_disparity, right_disparity, strict=True)):
+        *views, counted = (shrink_to(values, disparities[0]) for values in (left, right, scored))
+        flows = [horizontal_flow(sign * d * d.shape[-1]) for sign, d in zip((-1, 1), disparities, strict=True)]
+        for own, other in ((0, 1), (1, 0)):
+            mask = visibility(flows[other]) * counted
+            warped = warp(torch.cat([views[other], disparities[other]], 1), flows[own])
+            roughness = smoothness_loss(disparities[own], views[own], counted, False, _VERTICAL_SMOOTHNESS)
+            terms.append(
+                {
+                    "photometric": photometric_loss(warped[:, :3], views[own], mask),
+                    "smoothness": roughness / 2**scale,
+                    "left_right": masked_mean((warped[:, 3:] - disparities[own]).abs(), mask),
+                }
+            )
+    return weigh(terms, {"photometric": 1, "smoothness": smoothness_weight, "left_right": 1})
+
+
+def _temporal_scales(first: Tensor, second: Tensor, backward: Pyramid, scored: Tensor) -> Iterator[list[Tensor]]:
+    """At each scale: both frames, the pixels that count, and those of them that the second frame sees."""
+    for flow in backward:
+        scaled = [shrink_to(values, flow) for values in (first, second, scored)]
+        yield [*scaled, visibility(flow) * scaled[2]]
+
+
+def _scaled_intrinsics(intrinsics: Tensor, scale: int) -> Tensor:
+    return intrinsics / intrinsics.new_tensor([[2**scale], [2**scale], [1]])
+
+
+def flow_loss(first: Tensor, second: Tensor, forward: Pyramid, backward: Pyramid, scored: Tensor) -> Terms:
+    """The `flow` mode: the first frame rebuilt from the second by `forward`, and that flow's smoothness."""
+    scales = zip(forward, _temporal_scales(first, second, backward, scored), strict=True)
+    terms = [
+        {
+            "flow_photometric": photometric_loss(warp(later, flow), frame, visible),
+            "flow_smoothness": smoothness_loss(flow / FLOW_UNIT, frame, counted, ahead=True),
+        }
+        for flow, (frame, later, counted, visible) in scales
+    ]
+    return weigh(terms, {"flow_photometric": 1, "flow_smoothness": 10})
+
+
+def depth_loss(
+    first: Tensor,
+    second: Tensor,
+    disparity: Pyramid,
+    pose: Tensor,
+    backward: Pyramid,
+    intrinsics: Tensor,
+    scored: Tensor,
+) -> Terms:
+    """What the `depth` mode adds to `stereo_loss`: the first frame rebuilt by depth and camera motion."""
+    motion, terms = pose_matrix(pose), []
+    for scale, (frame, later, _, visible) in enumerate(_temporal_scales(first, second, backward, scored)):
+        flow = rigid_flow(1 / disparity[scale], motion, _scaled_intrinsics(intrinsics, scale))
+        terms.append({"rigid_photometric": photometric_loss(warp(later, flow), frame, visible)})
+    return weigh(terms, {"rigid_photometric": 10})
+
+
+def depthflow_loss(
+    first: Tensor,
+    second: Tensor,
+    disparity: Pyramid,
+    next_disparity: Tensor,
+    pose: Tensor,
+    forward: Pyramid,
+    backward: Pyramid,
+    intrinsics: Tensor,
+    scored: Tensor,
+    still_threshold: float = 4,
+) -> Terms:
+    """What the `depthflow` mode adds to `stereo_loss`: rigid motion explains what is still, and flow all of it.
+
+    Args:
+        still_threshold: A pixel is still where its flow is within this many full-size pixels of the rigid one.
+    """
+    motion, terms = pose_matrix(pose), []
+    scales = list(_temporal_scales(first, second, backward, scored))
+    refined = refine_motion(motion, 1 / disparity[0], 1 / next_disparity, forward[0], scales[0][3], intrinsics)
+    for scale, (frame, later, counted, visible) in enumerate(scales):
+        depth, flow, camera = 1 / disparity[scale], forward[scale], _scaled_intrinsics(intrinsics, scale)
+        # The refined motion teaches the depth, and the depth teaches the pose network.
+        rigid = [rigid_flow(depth, refined, camera), rigid_flow(depth.detach(), motion, camera)]
+        squared_gap = (rigid[0].detach() - flow).square()
+        still = ((squared_gap.sum(1, keepdim=True).sqrt() < still_threshold / 2**scale) | (visible < 0.5)).float()
+        terms += [{"rigid_photometric": photometric_loss(warp(later, each), frame, visible, still)} for each in rigid]
+        terms.append(
+            {
+                "flow_photometric": photometric_loss(warp(later, flow), frame, visible),
+                "flow_smoothness": smoothness_loss(flow / FLOW_UNIT, frame, counted * (1 - still), ahead=True),
+                "consistency": (counted * still * (squared_gap + 1e-6) ** 0.45).mean(),
+            }
+        )
+    return weigh(terms, {"rigid_photometric": 10, "flow_photometric": 1, "flow_smoothness": 10, "consistency": 0.01})

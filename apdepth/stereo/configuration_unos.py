@@ -1,0 +1,35 @@
+"""UnOS's configuration."""
+
+from huggingface_hub.dataclasses import strict
+
+from .configuration_stereo import StereoConfig
+
+NETWORKS = {
+    "stereo": ("disparity",),
+    "flow": ("flow",),
+    "depth": ("disparity", "flow", "pose"),
+    "depthflow": ("disparity", "flow", "pose"),
+}
+
+
+@strict
+class UnOSConfig(StereoConfig):
+    """The defaults are the published sizes.
+
+    Attributes:
+        mode: Which networks the model has: see `NETWORKS`. `depth` and `depthflow` differ only in training.
+    """
+
+    model_type = "unos"
+
+    image_size: list[int] | tuple[int, ...] | None = (256, 832)
+    size_multiple: int = 64
+    mode: str = "stereo"
+    pyramid_widths: list[int] | tuple[int, ...] = (16, 32, 64, 96, 128, 192)
+    decoder_widths: list[int] | tuple[int, ...] = (128, 128, 96, 64, 32)
+    context_widths: list[int] | tuple[int, ...] = (128, 128, 128, 96, 64, 32)
+    pose_widths: list[int] | tuple[int, ...] = (16, 32, 64, 128, 256, 256, 256)
+
+    def validate_mode(self) -> None:
+        if self.mode not in NETWORKS:
+            raise ValueError(f"mode must be one of {', '.join(NETWORKS)}, not {self.mode!r}")

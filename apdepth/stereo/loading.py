@@ -1,0 +1,63 @@
+"""Opens a stereo model from wherever it is."""
+
+from os import PathLike
+from pathlib import Path
+
+import torch
+from huggingface_hub.errors import StrictDataclassError
+from transformers import CONFIG_MAPPING, MODEL_MAPPING
+from transformers.dynamic_module_utils import get_class_from_dynamic_module
+
+from apdepth.io.devices import resolve_device, resolve_dtype
+from apdepth.io.repository import Repository
+from apdepth.stereo import StereoModel
+from apdepth.stereo.conversion import load_original
+
+BUNDLED = Path(__file__).parents[1] / "weights" / "stereo"
+
+
+def _model_class(repository: Repository, trust_remote_code: bool) -> type[StereoModel]:
+    if (config := repository.read_json("config.json")) is None:
+        raise FileNotFoundError(
+            f"{repository} has no config.json, so it is not a stereo model. For one of the authors' checkpoints, "
+            "name the file and not its folder."
+        )
+    model_type = config.get("model_type")
+    if model_type in CONFIG_MAPPING:
+        model_class = MODEL_MAPPING.get(CONFIG_MAPPING[model_type], None)
+    elif reference := config.get("auto_map", {}).get("AutoModel"):
+        if not trust_remote_code:
+            raise ValueError(f"{repository} brings its own code. Read it, then pass trust_remote_code to run it.")
+        model_class = get_class_from_dynamic_module(reference, str(repository))
+        model_class.register_for_auto_class("AutoModel")
+        model_class.config_class.register_for_auto_class()
+    else:
+        model_class = None
+    if not hasattr(model_class, "estimate_both"):  # Code that came with a checkpoint may have its own `StereoModel`.
+        raise ValueError(f"{repository} holds a model of the type {model_type!r}, which is not a stereo model.")
+    return model_class
+
+
+def load_stereo(
+    model: str | PathLike[str] | None = None,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    trust_remote_code: bool = False,
+) -> StereoModel:
+    """Load a stereo model whole, ready for `apdepth.match_stereo`.
+
+    Args:
+        model: A folder, a Hub id, or a checkpoint file of UnOS or BridgeDepthFlow. The default, `mini`, is bundled.
+        device: By default, the best that is available.
+        dtype: float32 by default.
+        trust_remote_code: Run the code that comes with a model of a type that is not installed.
+    """
+    target, precision = resolve_device(device), resolve_dtype(dtype)
+    location = BUNDLED if model in (None, "mini") else model if isinstance(model, str) else Path(model)  # type: ignore[arg-type]
+    if (file := Path(location).expanduser()).is_file():
+        return load_original(file, precision).to(target)
+    repository = Repository(location)
+    try:
+        return repository.load(_model_class(repository, trust_remote_code), dtype=precision).to(target)
+    except StrictDataclassError as error:
+        raise ValueError(f"The config.json of {repository} is not valid: {error.__cause__ or error}") from error

@@ -1,0 +1,197 @@
+"""A small stereo network that compares every disparity, and so learns in minutes.
+
+Its 3-D convolutions treat all disparities alike. Their image-guided gates follow CoEx (Bangunharcana et al., IROS
+2021), and the convex enlargement follows RAFT (Teed and Deng, ECCV 2020).
+"""
+
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import initialization
+
+from .configuration_mini_stereo import DISPARITY_STEP, MiniStereoConfig
+from .modeling_stereo import StereoModel, StereoOutput
+
+_STRIDE = 4
+_CELL = (2, 2, 4)
+"""The rows, columns and levels of the correlation volume that become the channels of one voxel."""
+_CELL_SIZE = 16
+_PEAK_RADIUS = 2
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(width, width, 3, padding=1)
+        self.second = nn.Conv2d(width, width, 3, padding=1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.second(self.first(features).relu_())
+
+
+class Matcher(nn.Module):
+    """Cosine similarity of every fourth left pixel to every second right pixel on its row: Bxhxwxlevels."""
+
+    def __init__(self, config: MiniStereoConfig) -> None:
+        super().__init__()
+        self.describe = nn.Conv2d(config.feature_width, config.matching_width, 4)
+
+    def _descriptors(self, features: Tensor, column_stride: int) -> Tensor:
+        described = F.conv2d(features, self.describe.weight, self.describe.bias, (2, column_stride), padding=1)
+        described = described.permute(0, 2, 3, 1)
+        return described * (described.float().square().sum(-1, keepdim=True) + 1e-4).rsqrt().to(described.dtype)
+
+    def forward(self, left: Tensor, right: Tensor, levels: int) -> Tensor:
+        queries = F.pad(self._descriptors(left, 2), (0, 0, 0, 1))
+        keys = F.pad(self._descriptors(right, 1), (0, 0, levels - 1, 1))
+        # Reading all pairs of a row in lines 2 longer shears the wanted band into the first columns.
+        columns, line = queries.shape[2] - 1, keys.shape[2] + 2
+        pairs = (queries @ keys.transpose(2, 3)).flatten(2)
+        return pairs[..., : columns * line].unflatten(2, (columns, line))[..., :levels].flip(-1)
+
+
+class Context(nn.Module):
+    """The left view's features at 1/4, 1/8, 1/16 and 1/32 of the resolution."""
+
+    def __init__(self, config: MiniStereoConfig) -> None:
+        super().__init__()
+        widths = [config.feature_width, *[config.context_width] * 4]
+        self.stages = nn.ModuleList(nn.Conv2d(before, after, 4, 2, 1) for before, after in pairwise(widths))
+
+    def forward(self, features: Tensor) -> list[Tensor]:
+        pyramid = []
+        for stage in self.stages:
+            features = stage(features).relu_()
+            pyramid.append(features)
+        return pyramid
+
+
+class GatedBlock(nn.Module):
+    """Spreads evidence between neighbouring voxels, as far as the image lets it."""
+
+    def __init__(self, width: int, context_width: int) -> None:
+        super().__init__()
+        self.first = nn.Conv3d(width, width, 3, padding=1)
+        self.gate = nn.Conv2d(context_width, width, 1)
+        self.second = nn.Conv3d(width, width, 3, padding=1)
+
+    def forward(self, volume: Tensor, context: Tensor) -> Tensor:
+        return volume + self.second(self.first(volume).relu_() * self.gate(context).sigmoid()[..., None])
+
+
+def _fold(volume: Tensor, cell: tuple[int, int, int]) -> Tensor:
+    """Move each cell of a BxHxWxDxC volume into the channels."""
+    batch, height, width, depth, _ = volume.shape
+    cells = volume.reshape(batch, height // cell[0], cell[0], width // cell[1], cell[1], depth // cell[2], -1)
+    return cells.permute(0, 1, 3, 5, 2, 4, 6).flatten(4)
+
+
+def _unfold(volume: Tensor, cell: tuple[int, int, int]) -> Tensor:
+    """Undo `_fold`."""
+    batch, height, width, depth, _ = volume.shape
+    cells = volume.unflatten(4, (cell[0], cell[1], -1)).permute(0, 1, 4, 2, 5, 3, 6)
+    return cells.reshape(batch, height * cell[0], width * cell[1], depth * cell[2], -1)
+
+
+class Hourglass(nn.Module):
+    """One resolution of a 3-D U-Net, with the coarser ones inside it."""
+
+    def __init__(self, widths: list[int], context_width: int) -> None:
+        super().__init__()
+        self.before = GatedBlock(widths[0], context_width)
+        self.after = GatedBlock(widths[0], context_width)
+        self.inner = Hourglass(widths[1:], context_width) if widths[1:] else None
+        if self.inner:
+            self.down = nn.Conv3d(widths[0], widths[1], 2, stride=2)
+            self.up = nn.Linear(widths[1], 8 * widths[0])
+
+    def forward(self, volume: Tensor, contexts: list[Tensor]) -> Tensor:
+        volume = self.before(volume, contexts[0])
+        if self.inner:
+            coarse = self.inner(self.down(volume), contexts[1:])
+            volume = volume + _unfold(self.up(coarse.movedim(1, -1)), (2, 2, 2)).movedim(-1, 1)
+        return self.after(volume, contexts[0])
+
+
+class Aggregator(nn.Module):
+    """From similarities to logits of the same shape."""
+
+    def __init__(self, config: MiniStereoConfig) -> None:
+        super().__init__()
+        self.embed = nn.Linear(_CELL_SIZE, config.volume_widths[0])
+        self.hourglass = Hourglass(list(config.volume_widths), config.context_width)
+        self.score = nn.Linear(config.volume_widths[0], _CELL_SIZE)
+        self.trust = nn.Conv2d(config.context_width, 1, 3, padding=1)
+
+    def forward(self, similarity: Tensor, contexts: list[Tensor]) -> Tensor:
+        volume = self.embed(_fold(similarity[..., None], _CELL)).movedim(-1, 1)
+        volume = self.hourglass(volume, contexts[1:]).movedim(1, -1)
+        trust = 4 * F.softplus(self.trust(contexts[0])).movedim(1, -1)
+        return torch.addcmul(_unfold(self.score(volume), _CELL)[..., 0], similarity, trust.to(similarity.dtype))
+
+
+def _peak(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Disparity in pixels and its probability, Bx1xhxw each. Averaging near the peak alone keeps edges sharp."""
+    centre = logits.max(-1, keepdim=True).indices.clamp(_PEAK_RADIUS, logits.shape[-1] - 1 - _PEAK_RADIUS)
+    levels = centre + torch.arange(-_PEAK_RADIUS, _PEAK_RADIUS + 1, device=logits.device)
+    disparity = (logits.gather(-1, levels).float().softmax(-1) * levels).sum(-1) * DISPARITY_STEP
+    return disparity[:, None], logits.detach().softmax(-1).gather(-1, levels).sum(-1)[:, None]
+
+
+class Enlarger(nn.Module):
+    """Each pixel mixes the nine coarse disparities around it, in shares that follow the image's edges."""
+
+    def __init__(self, config: MiniStereoConfig) -> None:
+        super().__init__()
+        width = config.context_width
+        self.from_image = nn.Conv2d(3, width, _STRIDE, _STRIDE)
+        self.from_disparity = nn.Conv2d(10, width, 1)
+        self.mix = Residual(width)
+        self.shares = nn.Conv2d(width, 9 * _STRIDE**2, 1)
+
+    def forward(self, disparity: Tensor, confidence: Tensor, image: Tensor, context: Tensor) -> Tensor:
+        height, width = disparity.shape[-2:]
+        padded = F.pad(disparity, (1, 1, 1, 1), mode="replicate")
+        around = torch.cat([padded[..., y : y + height, x : x + width] for y in range(3) for x in range(3)], 1)
+        steps = ((around - disparity).detach() / 4).tanh()
+        cues = torch.cat([steps.to(context.dtype), confidence.to(context.dtype)], 1)
+        hidden = self.mix(context + self.from_image(image) + self.from_disparity(cues)).relu_()
+        shares = self.shares(hidden).contiguous().unflatten(1, (9, -1)).softmax(1, dtype=torch.float32)
+        return F.pixel_shuffle((shares * around[:, :, None]).sum(1), _STRIDE)
+
+
+def _standardise(image: Tensor) -> Tensor:
+    """Remove the exposure and white balance, in which two cameras differ."""
+    centred = image.float() - image.float().mean((2, 3), keepdim=True)
+    spread = centred.square().mean((1, 2, 3), keepdim=True).sqrt()
+    return (centred / (spread + 0.02)).to(image.dtype).contiguous(memory_format=torch.channels_last)
+
+
+class MiniStereoModel(StereoModel):
+    config: MiniStereoConfig
+
+    def __init__(self, config: MiniStereoConfig) -> None:
+        super().__init__(config)
+        self.features = nn.Sequential(nn.Conv2d(3, config.feature_width, 4, 2, 1), Residual(config.feature_width))
+        self.matcher = Matcher(config)
+        self.context = Context(config)
+        self.aggregator = Aggregator(config)
+        self.enlarger = Enlarger(config)
+        self.post_init()
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, nn.Conv2d | nn.Conv3d | nn.Linear):
+            weight = module.weight
+            initialization.normal_(weight, std=weight[0].numel() ** -0.5)
+            initialization.zeros_(module.bias)
+
+    def estimate(self, left: Tensor, right: Tensor) -> StereoOutput:
+        left, right = _standardise(left), _standardise(right)
+        features = self.features(left)
+        contexts = self.context(features)
+        similarity = self.matcher(features, self.features(right), self.config.max_disparity // DISPARITY_STEP + 1)
+        logits = self.aggregator(similarity, contexts)
+        disparity = self.enlarger(*_peak(logits), left, contexts[0])
+        return StereoOutput(left=(disparity / left.shape[-1],), logits=logits)

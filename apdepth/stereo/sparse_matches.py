@@ -1,0 +1,76 @@
+"""Matches a few hundred corners anywhere in the other view, with no model and no assumption about the rig."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from apdepth.stereo.stereo_ops import resize_view
+
+_COARSE_PIXELS, _CORNERS = 30_000, 256
+_COARSE_RADIUS, _FINE_RADIUS = 4, 7
+_FLAT = 0.004
+"""A patch whose grey values spread less than this is noise."""
+_LEAST_SIMILARITY = 0.75
+_DISTINCTNESS = 0.6
+"""The best match's dissimilarity must be below this share of its nearest rival's."""
+
+
+def _patches(image: Tensor, centres: Tensor, radius: int) -> Tensor:
+    """NxKxK windows of an HxW image around Nx2 (row, column), with the border repeated."""
+    offsets = torch.arange(-radius, radius + 1)
+    rows, columns = ((centres[:, axis, None] + offsets).clamp(0, image.shape[axis] - 1) for axis in (0, 1))
+    return image[rows[:, :, None], columns[:, None]]
+
+
+def _descriptors(patches: Tensor) -> Tensor:
+    """The product of two of these is their normalised cross-correlation."""
+    flat = patches.flatten(-2)
+    return F.normalize(flat - flat.mean(-1, keepdim=True), dim=-1, eps=_FLAT * patches.shape[-1])
+
+
+def _every_descriptor(images: Tensor, radius: int) -> Tensor:
+    return _descriptors(images.unfold(-2, 2 * radius + 1, 1).unfold(-2, 2 * radius + 1, 1))
+
+
+def _position(index: Tensor, width: int) -> Tensor:
+    return torch.stack([index // width, index % width], -1)
+
+
+def _corners(image: Tensor) -> Tensor:
+    """In each cell of a grid, the point whose gradients are strong in both directions (Shi and Tomasi, 1994)."""
+    down, across = torch.gradient(image)
+    products = torch.stack([across * across, down * down, across * down])
+    xx, yy, xy = F.avg_pool2d(products[:, 2:-2, 2:-2], 2 * _COARSE_RADIUS - 3, 1)
+    strength = xx + yy - ((xx - yy).square() + 4 * xy.square()).sqrt()
+    cell = max(2, round(math.sqrt(strength.numel() / _CORNERS)))
+    _, index = F.max_pool2d(strength[None], cell, ceil_mode=True, return_indices=True)
+    return _position(index.flatten(), strength.shape[1]) + _COARSE_RADIUS
+
+
+def _match_anywhere(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    corners = _corners(left)
+    candidates = _every_descriptor(right, _COARSE_RADIUS)
+    height, width = candidates.shape[:2]
+    similarity = _descriptors(_patches(left, corners, _COARSE_RADIUS)) @ candidates.flatten(0, 1).T
+    best, index = similarity.max(1)
+    found = _position(index, width)
+    same_peak = _patches(torch.arange(height * width).view(height, width), found, 2).flatten(1)
+    rival = similarity.scatter_(1, same_peak, -1).amax(1)
+    sure = (best > _LEAST_SIMILARITY) & (1 - best < _DISTINCTNESS * (1 - rival))
+    return corners[sure], found[sure] + _COARSE_RADIUS
+
+
+def match_corners(left: Tensor, right: Tensor) -> Tensor:
+    """Nx2 whole pixels: how far (up, left) each matched corner of the HxW grey `left` lies in `right`."""
+    factor = math.ceil(math.sqrt(left.numel() / _COARSE_PIXELS))
+    size = [side // factor for side in left.shape]
+    if min(size) <= 2 * _COARSE_RADIUS + 1:
+        return torch.zeros(0, 2)
+    views = torch.stack([left, right])[:, None, : size[0] * factor, : size[1] * factor]
+    starts, ends = (points * factor + factor // 2 for points in _match_anywhere(*resize_view(views, size)[:, 0]))
+    candidates = _every_descriptor(_patches(right, ends, _FINE_RADIUS + factor), _FINE_RADIUS).flatten(1, 2)
+    best, index = (candidates @ _descriptors(_patches(left, starts, _FINE_RADIUS))[..., None])[..., 0].max(1)
+    ends += _position(index, 2 * factor + 1) - factor
+    return (starts - ends)[best > _LEAST_SIMILARITY].float()

@@ -1,0 +1,104 @@
+"""Opens a recipe's data, and checks that it suits the loss and the model."""
+
+import pkgutil
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from apdepth.data import load_stereo_dataset
+from apdepth.stereo import StereoConfig
+from apdepth.stereo.pair_survey import survey_pair, working_scale
+from apdepth.training.fingerprints import fingerprint
+from apdepth.training.stereo.predictions import Needs
+from apdepth.training.stereo.recipe import PairSet, StereoRecipe
+from apdepth.training.stereo.toy_pairs import TOY_LOCATION, toy_pairs
+
+Row = dict[str, Any]
+CAMERA_FIELDS = ("fx", "fy", "cx", "cy")
+
+
+@dataclass(frozen=True)
+class TrainingPairs:
+    rows: Sequence[Row]
+    probability: float
+    max_disparity: float
+    """In pixels, for a typical pair."""
+
+
+@dataclass(frozen=True)
+class StereoData:
+    training: list[TrainingPairs]
+    validation: dict[str, Sequence[Row]]
+    fingerprint: str
+    """Of the training sets' lengths and their checked pairs."""
+
+
+def labels_of(row: Row) -> np.ndarray:
+    """HxW disparity in pixels, 0 where it is not known."""
+    if row.get("disparity") is None:
+        return np.zeros(row["left"].shape[:2], np.float32)
+    return row["disparity"] if row.get("valid") is None else np.where(row["valid"], row["disparity"], 0)
+
+
+def require_fields(row: Row, needs: Needs) -> None:
+    wanted = [*needs.frames, *(CAMERA_FIELDS if needs.pose else ())]
+    if absent := [name for name in wanted if row.get(name) is None]:
+        raise ValueError(
+            f"The sample {row['id']} has no {', '.join(absent)}, which this objective needs. With plain pairs, use "
+            "`stereo`, or `four_pass` with a temporal_weight of 0."
+        )
+
+
+def _open(pair_set: PairSet) -> Sequence[Row]:
+    options = pair_set.model_dump(include=set(PairSet.model_fields) - {"location", "loader"}, exclude_none=True)
+    if pair_set.loader is None:
+        is_toy = pair_set.location == TOY_LOCATION
+        return toy_pairs(pair_set.split) if is_toy else load_stereo_dataset(pair_set.location, **options)
+    try:
+        loader = pkgutil.resolve_name(pair_set.loader)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"Cannot import the loader {pair_set.loader}: {error}. Is it on PYTHONPATH?") from error
+    if not len(rows := loader(pair_set.location, **options)):
+        raise ValueError(f"{pair_set.loader} found no pairs in {pair_set.location}.")
+    return rows
+
+
+def _survey(location: str, rows: list[Row], needs: Needs, config: StereoConfig) -> float:
+    """The set's typical largest disparity. One odd pair is no reason to refuse a set, but half of them are."""
+    if not rows:
+        return 0
+    if needs.labels and not any(labels_of(row).any() for row in rows):
+        raise ValueError(f"The labels objective needs disparity maps, and {location} has none.")
+    surveys = [survey_pair(Image.fromarray(row["left"]), Image.fromarray(row["right"])) for row in rows]
+    problems = [f"In {row['id']}, {one.problem}." for row, one in zip(rows, surveys, strict=True) if one.problem]
+    if 2 * len(problems) >= len(rows):
+        raise ValueError(f"{len(problems)} of {len(rows)} checked pairs of {location} are unusable. {problems[0]}")
+    largest = statistics.median(one.max_disparity for one in surveys)
+    working_scale(config, rows[0]["left"].shape[1::-1], largest)  # Refuses a rig that is beyond the model.
+    return largest
+
+
+def _digest(row: Row) -> str:
+    return fingerprint(torch.tensor(row["left"]))
+
+
+def open_data(recipe: StereoRecipe, config: StereoConfig) -> StereoData:
+    needs, training, trained_on = recipe.objective.needs, [], set()
+    for pair_set in recipe.training_data:
+        rows = _open(pair_set)
+        require_fields(rows[0], needs)
+        count = min(recipe.checked_samples, len(rows))
+        checked = [rows[index * len(rows) // count] for index in range(count)]
+        trained_on |= set(map(_digest, checked))
+        largest = _survey(pair_set.location, checked, needs, config)
+        training.append(TrainingPairs(rows, pair_set.probability or len(rows), largest))
+    validation = {pair_set.name: _open(pair_set) for pair_set in recipe.validation_data}
+    for name, rows in validation.items():
+        if shared := next((row["id"] for row in rows if _digest(row) in trained_on), None):
+            raise ValueError(f"Validation must be held out, but {shared} of {name} is also trained on.")
+    return StereoData(training, validation, fingerprint([len(pairs.rows) for pairs in training], sorted(trained_on)))

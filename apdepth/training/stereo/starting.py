@@ -1,0 +1,62 @@
+"""The model that a run starts from."""
+
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub.errors import StrictDataclassError
+from transformers import CONFIG_MAPPING, AutoModel
+
+from apdepth.stereo import StereoConfig, StereoModel
+from apdepth.stereo.loading import load_stereo
+from apdepth.training.stereo.recipe import StereoRecipe
+
+
+def _config(architecture: dict[str, Any], base: StereoConfig | None) -> StereoConfig:
+    changes = dict(architecture)
+    model_type = changes.pop("model_type", base and base.model_type)
+    if base is not None and model_type != base.model_type:
+        raise ValueError(f"The config's architecture is {model_type}, but the starting model is {base.model_type}.")
+    if model_type not in CONFIG_MAPPING or not issubclass(config_class := CONFIG_MAPPING[model_type], StereoConfig):
+        raise ValueError("architecture needs a model_type: apdepth_mini_stereo, unos or bridgedepthflow.")
+    if unknown := sorted(changes.keys() - config_class.__dataclass_fields__.keys()):
+        raise ValueError(f"architecture has keys that {model_type} does not know: {', '.join(unknown)}.")
+    try:
+        return config_class.from_dict((base.to_dict() if base else {}) | changes)
+    except StrictDataclassError as error:
+        raise ValueError(f"architecture is not valid: {error.__cause__ or error}") from error
+
+
+def _networks(model: StereoModel) -> set[str]:
+    return {name for name, _ in model.named_children()}
+
+
+def starting_model(recipe: StereoRecipe, checkpoint: Path | None) -> tuple[StereoModel, set[str]]:
+    """The model, and the names of its parts that have new weights.
+
+    `architecture` may add networks to a trained model, as each of UnOS's modes does to the one before.
+    """
+    source = checkpoint or recipe.init_checkpoint or recipe.pretrained_model_name_or_path
+    trained = load_stereo(source, "cpu", trust_remote_code=recipe.trust_remote_code) if source else None
+    if trained is not None and (checkpoint or not recipe.architecture):
+        model, new = trained, set()
+    elif recipe.architecture:
+        model = AutoModel.from_config(_config(recipe.architecture, trained and trained.config))
+        new = _networks(model) - (_networks(trained) if trained else set())
+        if trained is not None:
+            try:
+                for name in _networks(model) - new:
+                    model.get_submodule(name).load_state_dict(trained.get_submodule(name).state_dict())
+            except RuntimeError as error:
+                raise ValueError(f"The weights of {source} do not fit the config's architecture.") from error
+    else:
+        raise ValueError("Pass --pretrained_model_name_or_path, or give the config an architecture.")
+
+    needs = recipe.objective.needs
+    for network, needed in {"flow": needs.flows or needs.fixed_flows, "pose": needs.pose}.items():
+        if needed and not (hasattr(model, network) and network in getattr(model, "networks", [network])):
+            raise ValueError(
+                f"The {recipe.objective.name} objective needs a {network} network, which this model lacks."
+            )
+    if needs.fixed_flows and not needs.flows and "pwc_flow" in new:
+        raise ValueError("The depth objective does not train the flow network. Pass a flow run as --init_checkpoint.")
+    return model, new
