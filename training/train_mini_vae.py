@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import torch
+from apdepth.mono.standalone import forget_origin
 from apdepth.training.config import read_config
 from pydantic import Field, PositiveInt
 
@@ -43,6 +44,7 @@ def main() -> None:
         )
 
     vae.to(memory_format=torch.contiguous_format).save_pretrained(options.output_dir / "vae")
+    forget_origin(options.output_dir)
 
 
 if __name__ == "__main__":

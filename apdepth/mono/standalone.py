@@ -29,9 +29,11 @@ def single_file_source(path: Path) -> str:
 
 
 def forget_origin(folder: Path) -> None:
-    """Drop the local paths that each component records when it is loaded."""
+    """Drop what each component adds to its config when it is loaded, local paths above all."""
     for path in folder.glob("*/config.json"):
         config = json.loads(path.read_bytes(), object_hook=_without_origin)
+        if config.get("_class_name") == "AutoencoderTiny":  # It derives this, and warns if it is given.
+            config.pop("block_out_channels", None)
         path.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
