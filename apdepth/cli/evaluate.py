@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from apdepth.cli.data_options import add_data_options, data_task, load_data
 from apdepth.cli.model_options import add_model_options, load_model
 from apdepth.cli.predict import _at_least
+from apdepth.cli.stereo import load_stereo_model
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -18,10 +19,11 @@ if TYPE_CHECKING:
     from apdepth.evaluation.predictors import Predictor
 
 _NETWORK = ("model", "device", "dtype")
-_PIPELINE = (*_NETWORK, "prior", "base", "processing_resolution")
+_PIPELINE = (*_NETWORK, "prior", "base", "int8", "processing_resolution")
 # The flags that each kind of predictor takes. Any other is refused, since it would be ignored.
 _PREDICTOR_FLAGS = {
-    "an ApDepth model": (*_PIPELINE, "crop_and_stretch"),
+    "an ApDepth model": (*_PIPELINE, "tiny_decoder", "crop_and_stretch"),
+    "a stereo model": (*_NETWORK, "trust_remote_code", "max_disparity"),
     "--prior_only": (*_PIPELINE, "prior_only"),
     "--peer transformers": (*_NETWORK, "peer"),
     "--peer marigold": (*_NETWORK, "peer", "processing_resolution", "denoise_steps", "ensemble_size"),
@@ -36,6 +38,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = subparsers.add_parser(
         "evaluate",
         help="score a model against ground truth",
+        conflict_handler="resolve",
         description="Write results.md, results.json, per_image.csv and pictures of the worst images. Name what to "
         "score with --model (mini is the bundled one), --peer or --predictions. An interrupted run resumes.",
     )
@@ -46,6 +49,8 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("--worst", type=_at_least(0), default=4, metavar="N", help="pictures a source (default: 4)")
 
     add_model_options(parser)
+    parser.add_argument("--model", help="mini (bundled), a folder, a Hub id or a training checkpoint; no default")
+    parser.add_argument("--trust_remote_code", action="store_true", help="run the code of a new type of stereo model")
     parser.add_argument("--prior_only", action="store_true", help="score the model's prior alone")
     parser.add_argument(
         "--peer", choices=["transformers", "marigold", "sgbm"], help="what --model is, or OpenCV's stereo matcher"
@@ -58,9 +63,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     )
     parser.add_argument("--denoise_steps", type=_at_least(1), help="for Marigold (default: the checkpoint's)")
     parser.add_argument("--ensemble_size", type=_at_least(1), help="for Marigold (default: 1)")
-    parser.add_argument(
-        "--max_disparity", type=_at_least(1), help="for SGBM (default: 15%% of the width, at least 128)"
-    )
+    parser.add_argument("--max_disparity", type=_at_least(1), help="for stereo: the largest disparity to look for")
 
     parser.add_argument("--protocol", help="marigold (default), apdepth or garg; for stereo, unos (default) or bdf")
     parser.add_argument(
@@ -90,22 +93,23 @@ def _refuse(flags: Any, context: str) -> None:
 def _check_flags(options: argparse.Namespace, is_stereo: bool) -> None:
     if options.predictions or options.peer:
         kind = "--predictions" if options.predictions else f"--peer {options.peer}"
+    elif is_stereo:
+        kind = "a stereo model"
     else:
         kind = "--prior_only" if options.prior_only else "an ApDepth model"
     others = sorted({flag for flags in _PREDICTOR_FLAGS.values() for flag in flags} - set(_PREDICTOR_FLAGS[kind]))
     _refuse(_given(options, others), kind)
-    if "model" in _PREDICTOR_FLAGS[kind]:
-        if is_stereo:
-            raise ValueError("stereo data is scored with --peer sgbm or --predictions DIR")
-        if options.model is None:
-            raise ValueError("name what to score: --model mini (or a folder or Hub id), or --predictions DIR")
+    if "model" in _PREDICTOR_FLAGS[kind] and options.model is None:
+        raise ValueError("name what to score: --model mini (or a folder or Hub id), or --predictions DIR")
     if is_stereo:
+        if options.peer not in (None, "sgbm"):
+            raise ValueError(f"{kind} cannot be used with stereo data")
         _refuse(_given(options, (*_PROTOCOL_CHANGES, "suite")), "stereo data")
     if options.suite:
         _refuse(_given(options, _DATA_CHOICES), "--suite")
 
 
-def _load_predictor(options: argparse.Namespace, datasets: "list[Dataset]") -> "Predictor":
+def _load_predictor(options: argparse.Namespace, datasets: "list[Dataset]", is_stereo: bool) -> "Predictor":
     from apdepth.evaluation.predictors.saved import saved_predictor
     from apdepth.evaluation.predictors.sgbm import sgbm_predictor
 
@@ -114,17 +118,21 @@ def _load_predictor(options: argparse.Namespace, datasets: "list[Dataset]") -> "
     if options.peer == "sgbm":
         return sgbm_predictor(options.max_disparity)
 
-    import torch
-
     from apdepth.evaluation.predictors import networks
-    from apdepth.mono.loading import resolve_device
+    from apdepth.io.devices import resolve_device, resolve_dtype
 
+    if is_stereo:
+        return networks.stereo_predictor(load_stereo_model(options), options.model, options.max_disparity)
     if options.peer is None:
         name = options.model + (f" with {options.prior}" if options.prior else "")
         if options.prior_only:
-            return networks.prior_predictor(load_model(options), name)
-        return networks.pipeline_predictor(load_model(options), name, pad=not options.crop_and_stretch)
-    peer = options.model, resolve_device(options.device), getattr(torch, options.dtype or "float32")
+            predictor = networks.prior_predictor(load_model(options), name)
+        else:
+            predictor = networks.pipeline_predictor(load_model(options), name, pad=not options.crop_and_stretch)
+        # These change the arithmetic and leave the weights as they are.
+        arithmetic = {f"--{flag}": value for flag, value in _given(options, ("dtype", "int8", "tiny_decoder")).items()}
+        return replace(predictor, identity=predictor.identity | arithmetic)
+    peer = options.model, resolve_device(options.device), resolve_dtype(options.dtype)
     if options.peer == "marigold":
         return networks.marigold_predictor(*peer, options.denoise_steps, options.ensemble_size or 1)
     predictor = networks.transformers_predictor(*peer)
@@ -177,7 +185,7 @@ def run(options: argparse.Namespace) -> int:
     datasets = open_suite(Path(options.data), not options.allow_partial) if options.suite else [load_data(options)]
 
     with launched_processes() as (rank, count):
-        predictor = _load_predictor(options, datasets)
+        predictor = _load_predictor(options, datasets, is_stereo)
         judge = StereoJudge(predictor, protocol) if is_stereo else DepthJudge(predictor, protocol, changes)
         _evaluate(options, datasets, judge, rank, count)
     return 0

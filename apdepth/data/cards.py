@@ -6,8 +6,7 @@ import pyarrow.parquet as pq
 from huggingface_hub import DatasetCard
 
 from apdepth.data.sources import SOURCES
-from apdepth.data.stored import FORMAT_COLUMN, FORMAT_VERSION
-from apdepth.data.task import Task
+from apdepth.data.task import FORMAT_COLUMN, FORMAT_VERSION, Task
 from apdepth.io.atomic import atomic_file
 from apdepth.io.tables import markdown_table
 
@@ -63,6 +62,6 @@ def write_card(folder: Path, task: Task) -> None:
     files = [{"split": split, "path": f"data/{split}/*.parquet"} for split in splits]
     card.data["configs"] = [{"config_name": "default", "data_files": files}]
     before, after = card.text.partition(_START)[0], card.text.partition(_END)[2]
-    card.text = f"{before}{_START}\n{_description(folder, splits, task)}\n{_END}{after}"
+    card.text = f"{before}{_START}\n{_description(folder, splits, task)}\n{_END}" + (after or "\n")
     with atomic_file(path) as scratch:
         card.save(scratch)

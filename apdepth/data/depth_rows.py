@@ -6,12 +6,12 @@ import numpy as np
 from PIL import Image
 
 from apdepth.data.decoding import read_mask, read_photo, require_same_size, typical_value
-from apdepth.data.task import Sample, Task
+from apdepth.data.task import FORMAT_COLUMN, Sample, Task
 from apdepth.geometry.crops import KITTI_HEIGHT, KITTI_WIDTH, crop_mask, kitti_cut
 from apdepth.io.maps import known_values, read_measurements
 
 _PLAUSIBLE_METRES = (0.01, 1000)
-_NYU_SOURCES = ("nyu", "nyu_v2")
+NYU_SOURCES = ("nyu", "nyu_v2")
 
 
 def _read_headerless(image_file: IO[bytes], depth_file: IO[bytes]) -> tuple[np.ndarray, np.ndarray]:
@@ -56,10 +56,10 @@ def _decode(row: Sample) -> Sample:
         valid &= ~beyond
         if not row.get("beyond_is_unknown"):
             far |= beyond
-    elif not row.get("apdepth_format"):  # An export was checked when it was written.
+    elif not row.get(FORMAT_COLUMN):  # An export was checked when it was written.
         _require_metres(depth, valid, depth_file.name)
     valid &= ~far
-    if row["source"] in _NYU_SOURCES:  # Outside this crop lies the white border, whose depth is made up.
+    if row["source"] in NYU_SOURCES:  # Outside this crop lies the white border, whose depth is made up.
         valid &= crop_mask("nyu_eigen", valid.shape)
 
     arrays = {"image": image, "depth": depth, "valid": valid, "far": far}

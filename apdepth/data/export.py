@@ -19,8 +19,7 @@ from tqdm.auto import tqdm
 from apdepth.data.cards import write_card
 from apdepth.data.index import LABELS, RowDecoder
 from apdepth.data.stereo_rows import CAMERA_FIELDS
-from apdepth.data.stored import FORMAT_COLUMN, FORMAT_VERSION
-from apdepth.data.task import Sample, Task
+from apdepth.data.task import FORMAT_COLUMN, FORMAT_VERSION, Sample, Task
 from apdepth.io.atomic import atomic_file, require_vacant
 
 _SHARD_BYTES, _SHARD_ROWS, _GROUPS_PER_SHARD = 300_000_000, 250, 8

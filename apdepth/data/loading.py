@@ -9,7 +9,7 @@ from pathlib import Path
 
 from datasets import Dataset
 
-from apdepth.data.depth_rows import DEPTH
+from apdepth.data.depth_rows import DEPTH, NYU_SOURCES
 from apdepth.data.index import DecodingDataset, RowDecoder, build_index
 from apdepth.data.matching import match_names
 from apdepth.data.metadata import METADATA_FILE, read_metadata
@@ -35,17 +35,27 @@ def find_source(name: str, task: Task | None = None) -> Source:
     return SOURCES[name]
 
 
+def _own_source_name(path: Path) -> str:
+    """A published source's name brings its crops and limits with it, which a folder must not get by its name alone."""
+    name = path.resolve().name.removesuffix(".tar")
+    return f"{name}_folder" if name in (*SOURCES, *NYU_SOURCES) else name
+
+
+def _require_one_split(root: Root, splits: set[str]) -> None:
+    if len(splits) > 1:
+        raise ValueError(f"{root} has the splits {', '.join(sorted(splits))}. Choose one of them as split.")
+
+
 def _folder_samples(root: Root, split: str | None, task: Task) -> list[Sample]:
     """A user's own samples. A split is a folder of that name, or a `split` field in the metadata."""
     if split and root.locate(f"{split}/{METADATA_FILE}"):
         return read_metadata(root, f"{split}/{METADATA_FILE}", task)
     if root.locate(METADATA_FILE):
         samples = read_metadata(root, METADATA_FILE, task)
-        return [sample for sample in samples if split in (None, sample.get("split"))]
+        return [sample for sample in samples if split is None or split.lower() == sample.get("split")]
     if split:
         return match_names(root, [name for name in root.names if split in name.split("/")[:-1]], task)
-    if len(folders := _SPLIT_FOLDERS & {name.split("/")[0] for name in root.names}) > 1:
-        raise ValueError(f"{root} has the splits {', '.join(sorted(folders))}. Choose one of them as split.")
+    _require_one_split(root, {name.split("/")[0] for name in root.names} & _SPLIT_FOLDERS)
     if nested := [name for name in root.names if name.endswith(f"/{METADATA_FILE}")]:
         if len(nested) > 1:
             raise ValueError(f"{root} holds several data sets: {', '.join(map(posixpath.dirname, nested))}. Name one.")
@@ -57,7 +67,11 @@ def _open_files(
     root: Root, task: Task, source: Source | None, split: str | None, split_list: Path | None, require_complete: bool
 ) -> list[Sample]:
     if split_list is None:
-        return official_samples(root, source, split, require_complete) if source else _folder_samples(root, split, task)
+        if source:
+            return official_samples(root, source, split, require_complete)
+        samples = _folder_samples(root, split, task)
+        _require_one_split(root, {sample["split"] for sample in samples if "split" in sample})
+        return samples
     lines = listed_lines(split_list)
     if max(len(paths) for _, paths in lines) > 1 and (source or not root.locate(METADATA_FILE)):
         columns = source.list_columns if source else [f"{role}_file" for role in list(task.roles)[:3]]
@@ -90,7 +104,8 @@ def _open_columns(location: str, task: Task, split: str | None, split_list: Path
 
 
 def _positions_from(sources: Sequence[str], only_sources: Collection[str], location: Location) -> list[int]:
-    wanted = {only_sources} if isinstance(only_sources, str) else set(only_sources)
+    wanted = {name.lower() for name in ([only_sources] if isinstance(only_sources, str) else only_sources)}
+    sources = [name.lower() for name in sources]
     if absent := sorted(wanted.difference(sources)):
         raise ValueError(f"{location} has the sources {', '.join(dict.fromkeys(sources))}, not {', '.join(absent)}")
     return [position for position, source in enumerate(sources) if source in wanted]
@@ -113,7 +128,7 @@ def load_task_dataset(
     list_path = None if split_list is None else Path(split_list).expanduser()
     if scale is not None and not 0 < scale < math.inf:
         raise ValueError(f"{task.scale} must be a positive number, not {scale}")
-    constants: Sample = {"source": source or path.resolve().name.removesuffix(".tar"), task.scale: scale}
+    constants: Sample = {"source": source or _own_source_name(path), task.scale: scale}
 
     is_hub_id = re.fullmatch(r"\w[\w.-]*/[\w.-]+(?<!\.tar)", str(location)) and not path.parent.exists()
     if is_hub_id or (holds_parquet(path) and not (path / METADATA_FILE).exists()):

@@ -42,8 +42,8 @@ def _to_sample(record: dict[str, Any], fields: dict[str, str], task: Task) -> Sa
             sample[field] = str(value).lower() not in ("false", "0", "no")
         elif field.endswith("_file"):
             sample[field] = clean_path(str(value))
-        else:
-            sample[field] = str(value).strip()
+        else:  # Sources and splits are keywords, so their letter case must not divide the samples.
+            sample[field] = str(value).strip() if field == "id" else str(value).strip().lower()
     if absent := [role for role in task.required if f"{role}_file" not in sample]:
         raise ValueError(f"no {' or '.join(absent)} file is given; the keys are {', '.join(record)}")
     return sample

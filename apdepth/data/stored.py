@@ -6,10 +6,8 @@ from pathlib import Path
 from datasets import Dataset, Image, load_dataset
 
 from apdepth.data.index import LABELS, RowDecoder
-from apdepth.data.task import Sample, Task
+from apdepth.data.task import FORMAT_COLUMN, FORMAT_VERSION, Sample, Task
 from apdepth.io.roots import NamedBytes
-
-FORMAT_COLUMN, FORMAT_VERSION = "apdepth_format", 1
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+FORMAT_COLUMN, FORMAT_VERSION = "apdepth_format", 1
+"""Every row of an export records the version of its layout."""
+
 Sample = dict[str, Any]
 """One row before or after decoding. Before, `<role>_file` names each of its files."""
 

@@ -89,9 +89,11 @@ def _sobel_response(depth: np.ndarray) -> np.ndarray:
         return abs(across[:-2] + 2 * across[1:-1] + across[2:]) + abs(down[:, :-2] + 2 * down[:, 1:-1] + down[:, 2:])
 
 
+_ANY_OTHER_SOURCE = DepthProtocol(min_depth=1e-3, max_depth=80)
 _KITTI = DepthProtocol(min_depth=1e-5, max_depth=80, crop="kitti_eigen", processing_resolution=0)
 _MARIGOLD = {
     "nyu": DepthProtocol(min_depth=1e-3, max_depth=10, crop="nyu_eigen", processing_resolution=0),
+    "nyu_v2": replace(_ANY_OTHER_SOURCE, crop="nyu_eigen"),  # A user's own extract, by its name in metadata.jsonl.
     "kitti": _KITTI,
     "eth3d": DepthProtocol(min_depth=1e-5, alignment_limit=1024, processing_resolution=756),
     "scannet": DepthProtocol(min_depth=1e-3, max_depth=10, processing_resolution=0),
@@ -99,7 +101,6 @@ _MARIGOLD = {
     "hypersim": DepthProtocol(min_depth=1e-5, max_depth=65, processing_resolution=640),
     "vkitti": _KITTI,
 }
-_ANY_OTHER_SOURCE = DepthProtocol(min_depth=1e-3, max_depth=80)
 
 PROTOCOLS = {
     "marigold": _MARIGOLD,

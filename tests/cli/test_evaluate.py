@@ -21,6 +21,8 @@ from apdepth.evaluation import DepthProtocol, judges, mean_scores, protocol_for,
 from apdepth.evaluation.suite import SUITE_ARCHIVES, benchmark_split
 from apdepth.mono.building import tiny_pipeline
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
+from apdepth.stereo.configuration_mini_stereo import MiniStereoConfig
+from apdepth.stereo.modeling_mini_stereo import MiniStereoModel
 from tests.data import layouts
 from tests.data.layouts import metres, own_folder, pack, save, stored, write_metadata
 
@@ -146,6 +148,20 @@ def test_stereo_scores_sgbm_and_saved_disparity(run, tmp_path):
     assert (metrics["noc_rate"], metrics["occ_rate"], metrics["err_rate"]) == (0, 1, 5 / 96)
 
 
+def test_a_stereo_model_scores_as_the_maps_of_apdepth_stereo_do(run, tmp_path):
+    data = layouts.kitti_benchmark(tmp_path / "data", "image_2", "image_3", "_0")
+    torch.manual_seed(0)
+    MiniStereoModel(MiniStereoConfig(max_disparity=30)).save_pretrained(model := tmp_path / "model")
+    views = [data / f"training/image_{camera}/000000_10.png" for camera in (2, 3)]
+    assert main(["stereo", *map(str, [*views, "--model", model, "--no_check", "--output_dir", tmp_path / "maps"])]) == 0
+    arguments = data, "--source", "kitti2015", "--allow_partial"
+    direct, from_files = (
+        run(*arguments, *what, output=what[0][2:])["sources"]["kitti2015"]["metrics"]
+        for what in (("--model", model), ("--predictions", tmp_path / "maps"))
+    )
+    assert direct["epe"] > 0 and direct == pytest.approx(from_files, rel=1e-3)
+
+
 def test_the_suite_runs_each_set_under_its_own_rules(run, model, tmp_path, monkeypatch):
     for source, archive in SUITE_ARCHIVES.items():
         pack(getattr(layouts, source)(tmp_path / source), tmp_path / "suite" / archive)
@@ -177,6 +193,7 @@ def test_marigolds_prediction_names_are_found_and_a_missing_one_is_named(run, tm
     save(second, metres((48, 64)) * np.nan)
     assert "rgb_0002.png: the prediction is NaN" in run(*arguments)
     save(second, metres((48, 64)))
+    assert "nyu has valid depth up to 10 m" in run(*arguments, "--max_depth", 20)
     assert run(*arguments)["sources"]["nyu"]["metrics"]["delta1"] == 1
 
 
@@ -212,6 +229,7 @@ def test_other_weights_in_the_same_folder_are_another_model(run, data, judged, t
     tiny_pipeline(seed=1).save_pretrained(model := tmp_path / "model")
     first = run(data, "--model", model)
     assert run(data, "--model", model) == first and len(judged) == 5
+    assert "is from another model" in run(data, "--model", model, "--int8")
     tiny_pipeline(seed=2).save_pretrained(model)
     assert "is from another model" in run(data, "--model", model)
     assert run(data, "--model", model, "--overwrite")["sources"] != first["sources"] and len(judged) == 10
@@ -251,7 +269,7 @@ def test_names_stay_text(run, data, tmp_path):
         ("--model m --protocol eigen", "protocol must be one of marigold, apdepth, garg"),
         ("--model m --suite --split val", "--split cannot be used with --suite"),
         ("--model m --suite", "the suite lacks"),
-        ("--model m --source middlebury", "stereo data is scored with"),
+        ("--model m --source middlebury --peer marigold", "marigold cannot be used with stereo data"),
     ],
 )
 def test_flags_that_make_no_sense_are_refused(run, data, flags, message):

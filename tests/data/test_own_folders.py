@@ -63,6 +63,20 @@ def test_split_folders_are_never_merged_silently(tmp_path):
         load_depth_dataset(tmp_path, split="test")
 
 
+def test_split_fields_are_never_merged_silently(tmp_path):
+    own_folder(tmp_path)
+    files = {"rgb": "lab/0_rgb.png", "depth": "lab/0_depth.png"}
+    write_metadata(tmp_path, [{"id": split, "split": split, **files} for split in ("train", "Train", "val")])
+    assert list(load_depth_dataset(tmp_path, split="train")["id"]) == ["train", "Train"]
+    with pytest.raises(ValueError, match="has the splits train, val"):
+        load_depth_dataset(tmp_path)
+
+
+def test_a_folders_name_brings_no_benchmark_rules(tmp_path):
+    (row,) = one_sample(tmp_path / "nyu", metres(), "a.npy")
+    assert row["source"] == "nyu_folder" and row["valid"][0, 0]
+
+
 def test_metadata_is_found_in_a_split_folder_or_a_tar(tmp_path):
     own_folder(tmp_path / "set/train", count=2)
     assert len(load_depth_dataset(tmp_path / "set", split="train")) == 2

@@ -55,6 +55,12 @@ def test_hypersim_matches_the_published_files_and_loads(download):
     assert not row["valid"][GOLDEN["hypersim.entity"] == -1].any()
 
 
+@pytest.mark.parametrize("separator", [";", "\t", ", "])
+def test_the_split_table_may_have_been_through_a_spreadsheet(download, separator):
+    save(download[1], "Hypersim splits\n" + TABLE[1:].upper().replace(",", separator))
+    assert prepare_hypersim(*download, workers=1) == (2, 3)
+
+
 def test_hypersim_resumes_and_names_bad_files(download):
     raw, _, out = download
     prepare_hypersim(*download, workers=1)

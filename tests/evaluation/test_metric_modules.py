@@ -1,3 +1,4 @@
+import doctest
 import json
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -126,3 +127,9 @@ def test_stereo_depth_uses_the_given_camera():
     camera = {"fx": 100, "baseline_m": 0.5, "doffs": 5}
     scores = apdepth.load_metric("stereo_metrics").compute(predictions=[[[20]]], references=[[[5]]], cameras=[camera])
     assert (scores["rms"], scores["d1_all"]) == (pytest.approx(5 - 2), 100)
+
+
+@pytest.mark.parametrize("name", ["depth_metrics", "stereo_metrics"])
+def test_the_cards_examples_run(name):
+    outcome = doctest.testfile(str(ROOT / "metrics" / name / "README.md"), module_relative=False, encoding="utf-8")
+    assert outcome.attempted and not outcome.failed

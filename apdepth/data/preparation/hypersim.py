@@ -1,6 +1,6 @@
 """Hypersim's HDF5 renderings as 8-bit images and planar depth, following Marigold (Ke et al., CVPR 2024)."""
 
-import csv
+import re
 from pathlib import Path
 
 import h5py
@@ -46,15 +46,23 @@ def _convert(frame: Frame) -> None:
 
 
 def _public_frames(split_table: Path) -> list[tuple[str, str, int, str]]:
+    """The scene, camera, frame and split of each released row, whichever separator a spreadsheet has saved."""
     with split_table.open("rb") as stream:
-        table = csv.DictReader((line for _, line in numbered_lines(stream)), restval="")
-        if absent := [column for column in _TABLE_COLUMNS if column not in (table.fieldnames or ())]:
-            raise ValueError(f"{split_table} is not Hypersim's comma-separated split table: it lacks {some_of(absent)}")
-        return [
-            (row["scene_name"], row["camera_name"], int(row["frame_id"]), row["split_partition_name"])
-            for row in table
-            if row["included_in_public_release"].lower() == "true"
+        rows = [
+            (number, re.split(r" *[,;\t] *", line.lower().replace('"', ""))) for number, line in numbered_lines(stream)
         ]
+    header = next((row for row in rows if set(_TABLE_COLUMNS) <= set(row[1])), None)
+    if header is None:
+        raise ValueError(f"{split_table} is not Hypersim's split table, with the columns {', '.join(_TABLE_COLUMNS)}")
+    frames = []
+    for number, cells in rows:
+        row = dict(zip(header[1], cells, strict=False))
+        scene, camera, frame, is_public, split = (row.get(column, "") for column in _TABLE_COLUMNS)
+        if is_public == "true":
+            if not frame.isdecimal() or split not in ("train", "val", "test"):
+                raise ValueError(f"{split_table}, line {number}: {frame!r} and {split!r} are no frame number and split")
+            frames.append((scene, camera, int(frame), split))
+    return frames
 
 
 def prepare_hypersim(scenes: Path, split_table: Path, folder: Path, workers: int | None = None) -> tuple[int, int]:

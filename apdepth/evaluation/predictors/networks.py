@@ -1,4 +1,4 @@
-"""Our pipeline, its prior alone, and the depth models of transformers and diffusers."""
+"""Our pipeline, its prior alone, our stereo models, and the depth models of transformers and diffusers."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,6 +12,8 @@ from PIL import Image
 
 from apdepth.evaluation.predictors import Predictor
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
+from apdepth.stereo import StereoModel
+from apdepth.stereo.matching import match_stereo
 
 _FITS = {"depth": "least_square", "disparity": "least_square_disparity"}
 _TRANSFORMERS_OUTPUTS = {"dpt": "disparity", "depth_anything": "disparity"}
@@ -55,6 +57,16 @@ def prior_predictor(pipeline: ApDepthPipeline, name: str) -> Predictor:
 
     identity = _identity(f"the prior of {name}", pipeline, [pipeline.prior], pipeline.config)
     return Predictor(identity, predict, _FITS["disparity"], uses_resolution=True)
+
+
+def stereo_predictor(model: StereoModel, name: str, max_disparity: int | None) -> Predictor:
+    """What `apdepth stereo` would write, except that no pair is refused: a hard one must count."""
+
+    def predict(row: dict[str, Any], resolution: int | None) -> np.ndarray:
+        views = row["left"], row["right"]
+        return match_stereo(model, *views, occlusion=False, check=False, max_disparity=max_disparity).disparity
+
+    return Predictor(_identity(name, model, [model], {}) | {"max_disparity": max_disparity}, predict)
 
 
 def transformers_predictor(model: str, device: torch.device, dtype: torch.dtype) -> Predictor:
