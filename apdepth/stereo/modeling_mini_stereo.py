@@ -53,11 +53,11 @@ class Matcher(nn.Module):
 
 
 class Context(nn.Module):
-    """The left view's features at 1/4, 1/8, 1/16 and 1/32 of the resolution."""
+    """The left view's features at 1/4 of the resolution, and at each resolution of the volume."""
 
     def __init__(self, config: MiniStereoConfig) -> None:
         super().__init__()
-        widths = [config.feature_width, *[config.context_width] * 4]
+        widths = [config.feature_width, *[config.context_width] * (1 + len(config.volume_widths))]
         self.stages = nn.ModuleList(nn.Conv2d(before, after, 4, 2, 1) for before, after in pairwise(widths))
 
     def forward(self, features: Tensor) -> list[Tensor]:

@@ -40,7 +40,8 @@ class _Settings:
         if (name := next((name for name in names if name in self.values), None)) is None:
             return None
         value: Any = self.values[name]
-        value = value.get("data") if isinstance(value, dict) else value
+        if isinstance(value, dict):
+            value = next((entry for key, entry in value.items() if key.lower() == "data"), None)
         rows = value if isinstance(value, list) else [value]
         try:
             numbers = [float(field) for row in rows for field in (row if isinstance(row, list) else [row])]
