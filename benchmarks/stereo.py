@@ -29,24 +29,24 @@ PUBLISHED = {
 }
 
 
-def disparity(model: StereoModel, left: np.ndarray, right: np.ndarray, occlusion: bool = False) -> np.ndarray:
+def disparity(model: StereoModel, left: np.ndarray, right: np.ndarray, *, occlusion: bool = False) -> np.ndarray:
     return match_stereo(model, left, right, occlusion=occlusion).disparity
 
 
 def time_bundled(model: StereoModel, size: tuple[int, int], repeats: int) -> None:
     """From two arrays to a map, with the check of the pair."""
     views = [np.array(Image.open(EXAMPLES / f"motorcycle_{view}.jpg").resize(size[::-1])) for view in ("left", "right")]
-    jobs = {
+    jobs: dict[str, Callable[[], np.ndarray]] = {
         "mini": partial(disparity, model, *views),
         "mini, with the occlusion mask": partial(disparity, model, *views, occlusion=True),
-        "OpenCV SGBM": partial(sgbm_disparity, *views),
+        "OpenCV SGBM": lambda: sgbm_disparity(views[0], views[1]),
     }
     compare("Stereo, {}x{}".format(*size), jobs, model.device, repeats, peers=["OpenCV SGBM"])
 
 
 def time_published(name: str, model: StereoModel, repeats: int) -> None:
     """At the network's own size. Its weights are random, and time does not depend on them."""
-    views = torch.rand(2, 1, 3, *model.config.image_size)
+    views = torch.rand(2, 1, 3, *model.config.image_size or ())
     jobs = {
         "left view": lambda: model.predict(*views).cpu().numpy(),
         "both views": lambda: model.predict(*views, both_views=True)[:, :1].cpu().numpy(),

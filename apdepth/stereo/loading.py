@@ -53,7 +53,7 @@ def load_stereo(
         trust_remote_code: Run the code that comes with a model of a type that is not installed.
     """
     target, precision = resolve_device(device), resolve_dtype(dtype)
-    location = BUNDLED if model in (None, "mini") else model if isinstance(model, str) else Path(model)  # type: ignore[arg-type]
+    location = BUNDLED if model is None or model == "mini" else model if isinstance(model, str) else Path(model)
     if (file := Path(location).expanduser()).is_file():
         return load_original(file, precision).to(target)
     repository = Repository(location)

@@ -63,7 +63,7 @@ class StereoModel(PreTrainedModel):
         return self.estimate_both(left, right) if both_views else self.estimate(left, right)
 
     @torch.no_grad()
-    def predict(self, left: Tensor, right: Tensor, both_views: bool = False) -> Tensor:
+    def predict(self, left: Tensor, right: Tensor, *, both_views: bool = False) -> Tensor:
         """Disparity in pixels for Bx3xHxW RGB in 0..1 of any size: Bx1xHxW, or Bx2xHxW for left and right."""
         _check_pair(left, right)
         height, width = size = left.shape[-2:]

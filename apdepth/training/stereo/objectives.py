@@ -35,6 +35,7 @@ class Labels(Settings):
         terms = [{"error": disparity_error(s * labels.shape[-1], labels) / 2**n} for n, s in enumerate(scales)]
         if predicted.logits is None:
             return weigh(terms, {"error": 1})
+        assert config.max_disparity, "A model that gives logits must state its range."
         terms.append({"cross_entropy": level_cross_entropy(predicted.logits, labels, config.max_disparity)})
         return weigh(terms, {"error": 1, "cross_entropy": 1})
 

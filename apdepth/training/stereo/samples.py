@@ -31,7 +31,7 @@ def _recoloured(frame: Tensor, power: float, gains: np.ndarray) -> Tensor:
 
 
 def _mismatched(rng: Generator, frame: Tensor) -> Tensor:
-    drift = torch.linspace(*rng.uniform(-0.7, 0.7, 2), frame.shape[-1])
+    drift = torch.linspace(rng.uniform(-0.7, 0.7), rng.uniform(-0.7, 0.7), frame.shape[-1])
     rows = F.pad(frame, (0, 0, 1, 1), mode="replicate")
     frame = frame + drift.relu() * (rows[..., 2:, :] - frame) + (-drift).relu() * (rows[..., :-2, :] - frame)
     return _recoloured(frame, rng.uniform(0.75, 1.3), rng.uniform(0.7, 1.3) * rng.uniform(0.93, 1.07, 3))

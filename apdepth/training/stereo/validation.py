@@ -19,7 +19,7 @@ _PICTURES_PER_SET = 2
 
 def _assess(model: StereoModel, row: Row, draw: bool) -> tuple[dict[str, float] | None, Image.Image | None]:
     disparity = match_stereo(model, row["left"], row["right"], occlusion=False, check=False).disparity
-    picture = Image.fromarray(np.vstack([row["left"], disparity_picture(disparity)])) if draw else None
+    picture = Image.fromarray(np.vstack([row["left"], np.array(disparity_picture(disparity))])) if draw else None
     return score_stereo(disparity, labels_of(row)), picture
 
 
@@ -27,7 +27,8 @@ def validate(
     model: StereoModel, sets: Mapping[str, Sequence[Row]], accelerator: Accelerator
 ) -> tuple[Scores, dict[str, Image.Image]]:
     """Processes share the work."""
-    scores, pictures = {}, {}
+    scores: Scores = {}
+    pictures: dict[str, Image.Image] = {}
     model.eval()
     for name, rows in sets.items():
         share = range(accelerator.process_index, len(rows), accelerator.num_processes)

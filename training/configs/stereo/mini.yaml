@@ -10,5 +10,5 @@ train_sets:
     only_sources: [middlebury2006, middlebury2005, middlebury2003, middlebury2001]
     probability: 0.25
 seed: 1
-max_train_steps: 4000
+max_train_steps: 2700
 learning_rate: 0.002
