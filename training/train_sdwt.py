@@ -84,11 +84,12 @@ def train(run: Run[Recipe]) -> None:
         exporter.write(recipe.output_dir, run.step, scores)
         if recipe.push_to_hub:
             run.reporter.say(f"Uploaded to {exporter.push(run.repo_id)}")
-    run.end()
 
 
 def main(arguments: list[str] | None = None) -> None:
-    train(Run(parse_flags(Recipe, DEFAULT_CONFIG, __doc__, arguments)))
+    run = Run(parse_flags(Recipe, DEFAULT_CONFIG, __doc__, arguments))
+    train(run)
+    run.end()
 
 
 if __name__ == "__main__":

@@ -84,12 +84,13 @@ def train(run: Run[StereoRecipe]) -> None:
         export(recipe.output_dir, scores)
         if recipe.push_to_hub:
             run.reporter.say(f"Uploaded to {publish_model(recipe.output_dir, run.repo_id)}")
-    run.end()
 
 
 def main(arguments: list[str] | None = None) -> None:
     logging.disable_progress_bar()
-    train(Run(parse_flags(StereoRecipe, DEFAULT_CONFIG, __doc__, arguments)))
+    run = Run(parse_flags(StereoRecipe, DEFAULT_CONFIG, __doc__, arguments))
+    train(run)
+    run.end()
 
 
 if __name__ == "__main__":
