@@ -5,10 +5,12 @@ import pytest
 import torch
 
 from apdepth.training.mixture import Draw, Mixture
+from apdepth.training.mono.data_sets import open_data
 from apdepth.training.mono.recipe import TrainingSet
 from apdepth.training.mono.targets import normalise_depth, quantile_range, range_fitted_to_prior
 from apdepth.training.mono.toy_scenes import toy_scenes
 from apdepth.training.mono.views import Samples, make_view
+from tests.data.layouts import hypersim, vkitti
 from tests.losses.goldens import ARRAYS, tensor
 from tests.training.runs import recipe
 
@@ -85,3 +87,15 @@ def test_flips_follow_from_the_draw_alone(random_flip, share):
         return [not np.array_equal(view.depth[0, 0], rows[0]["depth"]) for view in views]
 
     assert flips() == flips() and np.mean(flips()) == pytest.approx(share, abs=share / 5)
+
+
+@pytest.mark.filterwarnings("ignore:.*which has")  # The layouts are exact, but far from complete.
+def test_the_published_sets_come_at_their_published_sizes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    hypersim(tmp_path / "data/hypersim")
+    vkitti(tmp_path / "data/vkitti")
+    config = recipe("far", validation_sets=[])
+    samples = Samples(open_data(config).training, config, None)
+    rooms, streets = (samples[Draw(source, 0, 0, seed=0)].view for source in (0, 1))
+    assert rooms.image.shape == (1, 3, 480, 640) and not rooms.far.any()
+    assert streets.image.shape == (1, 3, 352, 1216) and streets.far[..., :18, :].all()
