@@ -1,5 +1,6 @@
 """The bookkeeping around a training loop: processes, progress, checkpoints and the best model."""
 
+import atexit
 import json
 import math
 import uuid
@@ -165,4 +166,9 @@ class Run(Generic[Config]):
         self.accelerator.wait_for_everyone()
         # A distributed model that outlives the process group deadlocks, now and then, when Python frees it.
         self.accelerator.free_memory()
+        if self.accelerator.use_distributed:
+            # If the model's wrapper frees the process group, it holds the GIL while it waits for gloo's threads, which
+            # may need it, and the process hangs. So the last reference must be one from Python.
+            atexit.register([torch.distributed.group.WORLD].clear)
+            self.accelerator.free_memory()
         self.accelerator.end_training()

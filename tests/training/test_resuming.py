@@ -34,7 +34,9 @@ def test_two_processes_give_the_same_update_as_one(smoke_run, tmp_path, free_por
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"]
     launch += ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port}", "training/train_sdwt.py"]
     environment = os.environ | {"ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": str(torch.get_num_threads())}
-    result = subprocess.run([*launch, *flags(tmp_path)], cwd=ROOT, env=environment, capture_output=True, text=True)
+    result = subprocess.run(
+        [*launch, *flags(tmp_path)], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300
+    )
     assert result.returncode == 0, result.stderr
     assert "on 2 cpu process(es)" in result.stdout
 
