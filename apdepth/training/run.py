@@ -158,14 +158,11 @@ class Run(Generic[Config]):
         self.accelerator.wait_for_everyone()
 
     def end(self) -> None:
-        """Call it once nothing refers to the prepared model any more."""
         self.reporter.say(
             f"Finished at step {self.step}; {self.skipped_samples} unusable sample(s) were skipped. "
             f"The model is in {self.config.output_dir}."
         )
         self.accelerator.wait_for_everyone()
-        # A distributed model that outlives the process group deadlocks, now and then, when Python frees it.
-        self.accelerator.free_memory()
         if self.accelerator.use_distributed:
             # If the model's wrapper frees the process group, it holds the GIL while it waits for gloo's threads, which
             # may need it, and the process hangs. So the last reference must be one from Python.
