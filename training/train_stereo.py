@@ -90,6 +90,7 @@ def main(arguments: list[str] | None = None) -> None:
     logging.disable_progress_bar()
     run = Run(parse_flags(StereoRecipe, DEFAULT_CONFIG, __doc__, arguments))
     train(run)
+    run.end()
 
 
 if __name__ == "__main__":
