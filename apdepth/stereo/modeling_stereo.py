@@ -81,6 +81,8 @@ class StereoModel(PreTrainedModel):
 
 
 def _check_pair(left: Tensor, right: Tensor) -> None:
+    if not (isinstance(left, Tensor) and isinstance(right, Tensor)):
+        raise ValueError("The views must be tensors. For files, images or arrays, use `apdepth.match_stereo`.")
     if left.ndim != 4 or left.shape[1] != 3 or left.shape != right.shape:
         raise ValueError(f"The views must both be Bx3xHxW, not {tuple(left.shape)} and {tuple(right.shape)}.")
     if not (left.is_floating_point() and right.is_floating_point()):

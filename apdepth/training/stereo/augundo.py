@@ -17,6 +17,7 @@ from apdepth.training.stereo import colours
 
 Frames = dict[str, Tensor]
 """Bx3xHxW images in 0..1: `left` and `right`, and perhaps `left_next` and `right_next`."""
+OTHER_CAMERA = {"left": "right", "right": "left", "left_next": "right_next", "right_next": "left_next"}
 
 
 def _ordered(span: tuple[float, float]) -> tuple[float, float]:
@@ -65,8 +66,7 @@ class Geometry:
 
     def exchange(self, frames: Frames) -> Frames:
         """Swap the cameras of mirrored samples. On augmented frames, this names each after the one it was made from."""
-        cameras = {"left": "right", "right": "left", "left_next": "right_next", "right_next": "left_next"}
-        return {name: _where(self.mirrored, frames[cameras[name]], frame) for name, frame in frames.items()}
+        return {name: _where(self.mirrored, frames[OTHER_CAMERA[name]], frame) for name, frame in frames.items()}
 
     def apply(self, frames: Frames) -> Frames:
         if not (self.mirrored.any() or self.shift.any()):

@@ -34,7 +34,7 @@ class Augmentation(Settings):
 
     Attributes:
         mirror: Mirror the frames, and swap the cameras unless `exchange_views` is off.
-        reverse_time: Swap the frames with the following ones.
+        reverse_time: Swap the frames with the following ones, where the data has them.
         colour: A gamma, a gain and a white balance, shared by the frames.
         mismatch: Give the right view another exposure, and move it up to a pixel off its rows.
         offset: Crop the right view elsewhere, which adds a constant to the disparity.
@@ -104,8 +104,8 @@ class StereoRecipe(RunConfig):
             "each of validation_sets needs a name of its own.": len(set(names)) < len(names),
             "zoom and augmentation.offset need crop_size.": (self.zoom != (1, 1) or plain.offset)
             and not self.crop_size,
-            "labels are for the left view, so that objective excludes mirroring and AugUndo's shift.": (
-                needs.labels and (plain.mirror or (self.augundo and self.augundo.moves_pixels))
+            "labels are for the first left view, so they exclude mirroring, reverse_time and AugUndo's shift.": (
+                needs.labels and (plain.mirror or plain.reverse_time or (self.augundo and self.augundo.moves_pixels))
             ),
             "augmentation.mismatch and offset are for the labels objective.": (
                 (plain.mismatch or plain.offset) and not needs.labels

@@ -13,17 +13,14 @@ from apdepth.stereo.pair_survey import working_scale
 from apdepth.stereo.stereo_ops import resize_view
 from apdepth.training.mixture import Draw
 from apdepth.training.stereo import colours
+from apdepth.training.stereo.augundo import OTHER_CAMERA
 from apdepth.training.stereo.data_sets import CAMERA_FIELDS, Row, TrainingPairs, labels_of, require_fields
 from apdepth.training.stereo.objectives import Batch
 from apdepth.training.stereo.recipe import StereoRecipe
 
 _CACHED_PIXELS = 40_000_000
 """A set up to this size is decoded only once."""
-
-
-def _renamed(frames: Batch, rename: dict[str, str]) -> Batch:
-    both_ways = rename | {new: old for old, new in rename.items()}
-    return {name: frames[both_ways[name]] for name in frames}
+_OTHER_TIME = {"left": "left_next", "right": "right_next", "left_next": "left", "right_next": "right"}
 
 
 def _recoloured(frame: Tensor, power: float, gains: np.ndarray) -> Tensor:
@@ -93,17 +90,17 @@ class Samples(torch.utils.data.Dataset[Batch]):
             moved = torch.tensor((labels > 0) * (labels + offset) * x_scale, dtype=torch.float32)
             extras["labels"] = F.interpolate(moved[None, None], self.size.tolist(), mode="nearest-exact")
 
+        mirrored = rng.random() < plain.mirror
+        reversed_time = rng.random() < plain.reverse_time and row.get("left_next") is not None
         frames = {}
         for name in self.needs.frames:
+            source = OTHER_CAMERA[name] if mirrored and plain.exchange_views else name
+            source = _OTHER_TIME[source] if reversed_time else source
             start = left + offset * name.startswith("right")
-            cut = torch.tensor(row[name][top : top + height, start : start + width]).permute(2, 0, 1)[None]
+            cut = torch.tensor(row[source][top : top + height, start : start + width]).permute(2, 0, 1)[None]
             frames[name] = resize_view(cut / 255, self.size.tolist()).contiguous()
-        if mirrored := rng.random() < plain.mirror:
+        if mirrored:
             frames = {name: frame.flip(-1) for name, frame in frames.items()}
-            if plain.exchange_views:
-                frames = _renamed(frames, {"left": "right", "left_next": "right_next"})
-        if rng.random() < plain.reverse_time and "left_next" in frames:
-            frames = _renamed(frames, {"left": "left_next", "right": "right_next"})
         if rng.random() < plain.colour:
             power, gains = rng.uniform(0.8, 1.2), rng.uniform(0.5, 2) * rng.uniform(0.8, 1.2, 3)
             frames = {name: _recoloured(frame, power, gains) for name, frame in frames.items()}

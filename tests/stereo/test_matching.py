@@ -1,0 +1,106 @@
+"""The bundled model, from photos to maps."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from transformers import AutoConfig
+
+from apdepth import load_stereo, match_stereo
+from apdepth.data import load_stereo_dataset
+from apdepth.evaluation.stereo_scores import score_stereo
+from apdepth.geometry.cameras import StereoCamera
+from apdepth.stereo.matching import StereoResult
+from apdepth.stereo.modeling_mini_stereo import Matcher
+from apdepth.stereo.pair_survey import survey_pair, working_scale
+from tests.stereo.models import TINY, card_before_wall, motorcycle
+
+
+@pytest.fixture(scope="module")
+def model():
+    return load_stereo(device="cpu")
+
+
+@pytest.mark.parametrize(("far", "near", "size"), [(3, 20, (127, 321)), (170, 200, (96, 960)), (200, 400, (192, 1600))])
+def test_disparity_is_right_within_and_beyond_the_models_range(model, far, near, size):
+    left, right, truth = card_before_wall(far, near, size)
+    disparity = match_stereo(model, left, right, occlusion=False).disparity
+    assert (disparity.shape, disparity.dtype) == (size, np.float32)
+    assert np.median(np.abs(disparity - truth)[truth == near]) < 1.5
+    assert np.median(np.abs(disparity - truth)[:, 7 * size[1] // 8 :]) < 1.5
+
+
+def test_the_mask_marks_what_the_right_camera_cannot_see(model):
+    occluded = match_stereo(model, *card_before_wall(10, 34)[:2]).occluded
+    assert occluded[30:100, 140:156].mean() > 0.8 and occluded[:, :8].mean() > 0.95
+    assert occluded[:, 20:125].mean() < 0.05 and occluded[30:100, 170:230].mean() < 0.05
+
+
+def test_the_cost_volume_compares_the_right_columns():
+    matcher, features = Matcher(AutoConfig.for_model(**TINY["mini"])), torch.randn(1, 16, 4, 70)
+    similarity = matcher(features[..., :64], features[..., 5:69], levels=16)
+    assert similarity[0, :, 4:31, 5].min() > 0.999 and not similarity[0, :, 2, 5:].any()
+
+
+def test_zero_disparity_gives_no_depth(model):
+    result = StereoResult(np.array([[0, 1e-6, 0.4, 10]], np.float32), None)
+    assert result.depth(StereoCamera(700, 0.5)).tolist() == [[0, 0, 0, 35]]
+    assert result.depth(StereoCamera(700, 0.5, doffs=25))[0, [0, 3]].tolist() == [0, 10]
+    assert not result.depth(StereoCamera(700, 0.5, doffs=-12)).any()
+    view = card_before_wall(0, 0)[0]
+    depth = match_stereo(model, view, view, occlusion=False).depth(StereoCamera(700, 0.5))
+    assert np.isfinite(depth).all() and (depth == 0).mean() > 0.9
+
+
+BAD_PAIRS = {
+    "swapped": (lambda left, right: (right, left), "views are swapped"),
+    "raised": (lambda left, right: (left, right.rotate(0, translate=(0, 3))), "not rectified.*about 3 px"),
+    "rolled": (lambda left, right: (left, right.rotate(1.5, Image.Resampling.BILINEAR)), "not rectified"),
+    "on its side": (lambda *views: [view.transpose(Image.Transpose.ROTATE_90) for view in views], "not rectified"),
+    "converging": (lambda left, right: (left, right.rotate(0, translate=(35, 0))), "negative disparity"),
+    "unrelated": (lambda left, right: (left, card_before_wall(0, 0, (500, 741))[0]), "too little in common"),
+    "blank": (lambda left, right: [Image.new("RGB", left.size, "grey")] * 2, "too little in common"),
+    "one pixel": (lambda left, right: [Image.new("RGB", (1, 1))] * 2, "too small"),
+    "unequal": (lambda left, right: (left, right.resize((740, 500))), "741x500 and the right 740x500"),
+}
+
+
+@pytest.mark.parametrize("kind", BAD_PAIRS)
+def test_a_bad_pair_is_refused_by_name(model, kind):
+    spoil, message = BAD_PAIRS[kind]
+    with pytest.raises(ValueError, match=message):
+        match_stereo(model, *spoil(*motorcycle()))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_survey_passes_any_rectified_pair_and_finds_its_reach(seed):
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(60, 400)), int(rng.integers(200, 900))
+    far, near = sorted(rng.choice(np.arange(3, size[1] // 5), 2, replace=False))
+    left, right = map(Image.fromarray, card_before_wall(far, near, size, seed)[:2])
+    survey = survey_pair(left, right.point(lambda value: 0.6 * value + 20))
+    assert survey.problem is None and near <= survey.max_disparity <= 1.2 * near + 1
+    assert "swapped" in survey_pair(right, left).problem
+
+
+def test_without_the_check_any_size_runs_and_a_swapped_pair_is_not_confirmed(model):
+    for size in [(1, 1), (3, 500)]:
+        assert match_stereo(model, *[np.zeros((*size, 3), np.uint8)] * 2, check=False).disparity.shape == size
+    left, right, _ = card_before_wall(12, 30)
+    assert match_stereo(model, right, left, check=False).occluded.mean() > 0.5
+
+
+def test_the_working_size_is_bounded(model):
+    assert working_scale(model.config, (1242, 375), 190) == 1
+    assert working_scale(model.config, (8000, 6000), 100) ** 2 * 48e6 == pytest.approx(2.1e6)
+    assert working_scale(model.config, (20000, 100), 100) * 20000 == 2048
+    with pytest.raises(ValueError, match="the most that this model can find"):
+        working_scale(AutoConfig.for_model("bridgedepthflow"), (1000, 400), 400)
+
+
+def test_accuracy_on_real_pairs(model, real_data):
+    errors = {"kitti": [], "middlebury": []}
+    for row in load_stereo_dataset(real_data / "val/stereo"):
+        disparity = match_stereo(model, row["left"], row["right"], occlusion=False).disparity
+        errors[row["source"].rstrip("0123456789")].append(score_stereo(disparity, row["disparity"])["d1_all"])
+    assert np.mean(errors["kitti"]) < 10 and np.mean(errors["middlebury"]) < 12

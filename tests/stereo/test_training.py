@@ -1,0 +1,266 @@
+import json
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from PIL import Image
+from safetensors.torch import load_file
+from torch.testing import assert_close
+
+from apdepth import load_stereo, match_stereo
+from apdepth.stereo import MiniStereoConfig, UnOSConfig
+from apdepth.stereo.stereo_ops import horizontal_flow, warp
+from apdepth.training.config import read_config
+from apdepth.training.mixture import Draw
+from apdepth.training.stereo.data_sets import TrainingPairs
+from apdepth.training.stereo.recipe import StereoRecipe
+from apdepth.training.stereo.samples import Samples
+from apdepth.training.stereo.toy_pairs import toy_pairs
+from benchmarks.augundo import visible_pixels
+from tests.stereo.models import ROOT, TINY, card_before_wall
+from training import train_stereo
+
+CONFIGS = ROOT / "training/configs/stereo"
+SMOKE = CONFIGS / "smoke.yaml"
+
+
+def flags(folder, config=SMOKE, **settings):
+    settings = {"config": config, "output_dir": folder, "report_to": "none", **settings}
+    return [str(part) for name, value in settings.items() for part in (f"--{name}", value)]
+
+
+def train(folder, config=SMOKE, **settings):
+    train_stereo.main(flags(folder, config, **settings))
+    return folder
+
+
+def changed_config(folder, base, **changes):
+    """A config that extends a committed one."""
+    path = folder / "changed.yaml"
+    path.write_text(yaml.safe_dump({"extends": str(CONFIGS / f"{base}.yaml"), **changes}))
+    return path
+
+
+def shrunk(folder, base, kind, **changes):
+    """A committed config with a tiny network and made-up data."""
+    small = {"architecture": TINY[kind], "train_sets": [{"location": "toy"}], "dataloader_num_workers": 0}
+    return changed_config(folder, base, **small | {"max_train_steps": 2, "train_batch_size": 3, **changes})
+
+
+def weights(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def changed_networks(before, after):
+    return {name.partition(".")[0] for name in before if not torch.equal(before[name], after[name])}
+
+
+def scores(folder, step):
+    return json.loads((folder / f"validation/step-{step}/scores.json").read_text())["toy"]
+
+
+@pytest.fixture(autouse=True)
+def fresh_accelerator():
+    """accelerate remembers the first run's precision for the life of the process."""
+    from accelerate.state import AcceleratorState
+
+    AcceleratorState._reset_state(reset_partial_state=True)
+    yield
+    AcceleratorState._reset_state(reset_partial_state=True)
+
+
+def test_smoke_learns_without_labels_and_publishes_the_model_alone(tmp_path, hub):
+    run = train(tmp_path / "run", push_to_hub=True, hub_model_id="me/rig")
+    assert scores(run, 30)["epe"] < 0.7 * scores(run, 0)["epe"]
+    assert_close(load_stereo("me/rig", "cpu").state_dict(), weights(run))
+    assert not any("/" in name or name == "config.yaml" for name in hub.repos["me/rig"])
+    assert not any(str(tmp_path).encode() in content for content in hub.repos["me/rig"].values())
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, optimizer):
+    settings = {"optimizer": optimizer, "lr_decay_steps": 5, "gradient_accumulation_steps": 2}
+    unbroken = train(tmp_path / "a", max_train_steps=5, **settings)
+    halfway = weights(train(tmp_path / "b", max_train_steps=3, **settings))
+    assert changed_networks(halfway, weights(unbroken)) == {name.partition(".")[0] for name in halfway}
+    resumed = train(tmp_path / "b", max_train_steps=5, resume_from_checkpoint="latest", **settings)
+    assert_close(weights(resumed), weights(unbroken), rtol=0, atol=1e-6)
+    with pytest.raises(FileExistsError):
+        train(tmp_path / "b")
+
+
+def test_two_processes_give_the_update_of_one(tmp_path, free_port):
+    settings = {"max_train_steps": 1, "effective_batch_size": 4}
+    launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"]
+    launch += ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port}", "training/train_stereo.py"]
+    command, environment = [*launch, *flags(tmp_path / "two", **settings)], os.environ | {"ACCELERATE_USE_CPU": "true"}
+    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0 and "on 2 cpu process(es)" in result.stdout, result.stderr
+    runs = tmp_path / "two", train(tmp_path / "one", **settings)
+    assert_close(*(load_file(run / "checkpoint-1/optimizer.safetensors") for run in runs), rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("augundo", [None, {}])
+def test_the_temporal_stages_train_the_networks_that_they_should(tmp_path, augundo):
+    def stage(mode, start, steps):
+        config = shrunk(tmp_path, f"unos_{mode}", f"unos_{mode}", augundo=augundo, pretrained_model_name_or_path=start)
+        return train(tmp_path / f"{mode}{steps}", config, max_train_steps=steps)
+
+    with pytest.raises(ValueError, match="does not train the flow network"):
+        stage("depth", None, 1)
+    previous, stereo = None, {"feature_pyramid_disp", "pwc_disp", "pose_net"}
+    for mode, trained in {"flow": {"pwc_flow"}, "depth": stereo, "depthflow": stereo | {"pwc_flow"}}.items():
+        before, after = (stage(mode, previous and str(previous), steps) for steps in (0, 2))
+        assert previous is None or not changed_networks(weights(previous), weights(before))
+        assert changed_networks(weights(before), weights(after)) == trained
+        previous = after
+
+
+@pytest.mark.parametrize(
+    ("base", "kind", "changes"),
+    [
+        ("unos_baseline", "unos_stereo", {}),
+        ("unos_augundo", "unos_stereo", {"mixed_precision": "bf16"}),
+        ("bdf_baseline", "bdf_monodepth", {"train_batch_size": 1}),
+        ("bdf_augundo", "bdf_pwc", {"objective": {"name": "cycle", "two_warp": 3}}),
+        ("unos_augundo", "bdf_pwc", {"objective": {"name": "four_pass"}}),
+        ("mini_rendered", "mini", {"crop_size": [64, 128]}),
+    ],
+)
+def test_each_recipe_trains(tmp_path, base, kind, changes):
+    settings = read_config(CONFIGS / f"{base}.yaml", StereoRecipe).model_dump(mode="json") | changes
+    settings |= {"architecture": TINY[kind], "train_sets": [{"location": "toy"}], "dataloader_num_workers": 0}
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(settings))
+    before, after = (weights(train(tmp_path / str(n), tmp_path / "config.yaml", max_train_steps=n)) for n in (0, 2))
+    assert changed_networks(before, after) == {name.partition(".")[0] for name in before}
+    assert all(tensor.isfinite().all() for tensor in after.values())
+
+
+@pytest.mark.parametrize("model", ["unos", "bdf"])
+def test_the_published_pairs_of_runs_differ_in_augmentation_alone(model):
+    plain, augundo = (
+        dict(read_config(CONFIGS / f"{model}_{arm}.yaml", StereoRecipe)) for arm in ("baseline", "augundo")
+    )
+    assert {key for key in plain if plain[key] != augundo[key]} == {"output_dir", "augmentation", "augundo"}
+
+
+def test_schedules():
+    bdf, mini = (read_config(CONFIGS / f"{name}.yaml", StereoRecipe) for name in ("bdf_augundo", "mini"))
+    assert [bdf.lr_factor(14484 * epoch) for epoch in (0, 3, 4, 7, 10, 13)] == [1, 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16]
+    assert [mini.lr_factor(share * mini.max_train_steps) for share in (0, 0.3, 2 / 3)] == pytest.approx([0, 1, 0.5])
+
+
+@pytest.fixture
+def rig(tmp_path):
+    for seed, size in enumerate([(70, 200), (61, 150)]):
+        for view, pixels in zip(("left", "right"), card_before_wall(3, 12, size, seed), strict=False):
+            (tmp_path / "rig" / view).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(tmp_path / "rig" / view / f"{seed}.png")
+    return tmp_path / "rig"
+
+
+def test_the_bundled_model_adapts_to_a_plain_folder(rig, tmp_path):
+    run = train(tmp_path / "run", CONFIGS / "adapt.yaml", train_data_dir=rig, max_train_steps=2)
+    assert changed_networks(load_stereo(device="cpu").state_dict(), weights(run))
+    left, right, truth = card_before_wall(3, 12)
+    assert np.median(np.abs(match_stereo(load_stereo(run), left, right).disparity - truth)) < 0.5
+
+
+def test_a_swapped_folder_is_refused(rig, tmp_path):
+    for old, new in [("left", "spare"), ("right", "left"), ("spare", "right")]:
+        (rig / old).rename(rig / new)
+    with pytest.raises(ValueError, match=r"2 of 2 checked pairs.*swapped"):
+        train(tmp_path / "run", train_data_dir=rig)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"augundo": {"rotation": 10}}, "shared row"),
+        ({"objective": {"name": "labels"}}, "exclude mirroring"),
+        ({"objective": {"name": "labels"}, "augundo": None}, "needs disparity maps"),
+        ({"objective": {"name": "cycle"}}, "needs a flow network"),
+        ({"architecture": {"max_disparty": 62}}, "does not know: max_disparty"),
+        ({"architecture": {"max_disparity": 64}}, "multiple of 32"),
+        ({"pretrained_model_name_or_path": "mini"}, "do not fit"),
+        ({"crop_size": [30, 96]}, "multiples of 32"),
+    ],
+)
+def test_a_bad_recipe_is_refused_before_anything_is_written(rig, tmp_path, changes, message):
+    with pytest.raises(ValueError, match=message):
+        train(tmp_path / "run", changed_config(tmp_path, "smoke", **changes), train_data_dir=rig)
+    assert not (tmp_path / "run").exists()
+
+
+def test_temporal_losses_need_more_than_pairs_and_validation_is_held_out(rig, tmp_path):
+    with pytest.raises(ValueError, match="has no left_next, right_next"):
+        train(tmp_path / "run", shrunk(tmp_path, "bdf_baseline", "bdf_pwc"), train_data_dir=rig)
+    with pytest.raises(ValueError, match="must be held out"):
+        train(tmp_path / "run", train_data_dir=rig, validation_data_dir=rig)
+
+
+def samples(config, **changes):
+    recipe = read_config(SMOKE, StereoRecipe, {"output_dir": "unused", "augundo": None, **changes})
+    return Samples([TrainingPairs(toy_pairs(), 1, 12)], recipe, config)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_labels_follow_any_crop_zoom_and_offset(seed):
+    changes = {"objective": {"name": "labels"}, "zoom": [0.8, 2], "augmentation": {"offset": 1}, "crop_size": [32, 64]}
+    sample = samples(MiniStereoConfig(max_disparity=30), **changes)[Draw(0, seed, 0, seed)]
+    left, right, labels = (sample[name][None] for name in ("left", "right", "labels"))
+    errors = [(warp(right, horizontal_flow(-labels - miss)) - left)[..., 30:].abs().median() for miss in (0, -0.5, 0.5)]
+    assert errors[0] < min(errors[1:]) and 0 < labels.min() <= labels.max() <= 30
+
+
+def test_mirroring_exchanges_the_cameras_and_moves_the_principal_point():
+    def sample(**augmentation):
+        changes = {"objective": {"name": "depth"}, "crop_size": None, "augmentation": augmentation}
+        dataset = samples(UnOSConfig(image_size=(128, 256)), **changes)
+        dataset.sets[0].rows[0]["cx"] = 50
+        return dataset[Draw(0, 0, 0, 0)]
+
+    plain, mirrored = sample(), sample(mirror=1)
+    assert plain["intrinsics"].tolist() == [[200, 0, 100.5], [0, 200, 63.5], [0, 0, 1]]
+    assert mirrored["intrinsics"][0, 2] == 255 - 100.5
+    assert torch.equal(mirrored["left_next"], plain["right_next"].flip(-1))
+    assert torch.equal(sample(mirror=1, reverse_time=1)["right"], plain["left_next"].flip(-1))
+
+
+def test_all_networks_train_on_kitti_raw(real_data, tmp_path):
+    raw = [{"location": str(real_data / "native/kitti_raw"), "source": "kitti_raw"}]
+    config = shrunk(tmp_path, "unos_depthflow", "unos_depthflow", train_sets=raw, pretrained_model_name_or_path=None)
+    before, after = (weights(train(tmp_path / str(steps), config, max_train_steps=steps)) for steps in (0, 1))
+    assert len(changed_networks(before, after)) == 4
+
+
+def test_the_comparison_tells_occluded_from_visible_pixels():
+    truth = card_before_wall(4, 14, (60, 160))[2]
+    visible = visible_pixels({"disparity": truth, "valid": truth > 0, "visible": None})
+    assert np.flatnonzero(~visible[30]).tolist() == [*range(4), *range(71, 80)]
+
+
+def test_the_manuals_own_model_and_loader(tmp_path, monkeypatch):
+    page = (ROOT / "docs/stereo-extending.md").read_text()
+    for name, code in re.findall(r"```\w+\n# (\w+\.\w+)\n(.*?)```", page, re.DOTALL):
+        (tmp_path / name).write_text(code)
+    (tmp_path / "frames").mkdir()
+    for row in toy_pairs()[:4]:
+        Image.fromarray(np.hstack([row["left"], row["right"]])).save(tmp_path / f"frames/{row['id']}.png")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    subprocess.run([sys.executable, "create_model.py"], check=True)
+
+    with pytest.raises(ValueError, match="trust_remote_code"):
+        train(tmp_path / "run", "my_run.yaml")
+    run = train(tmp_path / "run", "my_run.yaml", trust_remote_code=True, max_train_steps=2)
+    assert changed_networks(weights(tmp_path / "my_model"), weights(run))
+    result = match_stereo(load_stereo(run, trust_remote_code=True), *card_before_wall(3, 12)[:2])
+    assert result.disparity.shape == result.occluded.shape == (128, 320)
