@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from benchmarks.architectures import full_size_pipeline
-from benchmarks.comparison import add_options, compare, sharing_weights
 from diffusers import AutoencoderTiny, DDIMScheduler, MarigoldDepthPipeline
 
 import apdepth
@@ -20,10 +18,13 @@ from apdepth.io.devices import resolve_device
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.tuning import prepare_for_job, tune_pipeline
 from apdepth.speed.approximations import use_int8, use_tiny_decoder
+from benchmarks.architectures import full_size_pipeline
+from benchmarks.comparison import add_options, compare, sharing_weights
 
 
 def twin(pipeline: ApDepthPipeline) -> ApDepthPipeline:
-    return ApDepthPipeline.from_pipe(pipeline, **{name: sharing_weights(m) for name, m in pipeline.components.items()})
+    settings = {name: value for name, value in pipeline.config.items() if not name.startswith("_")}
+    return ApDepthPipeline(**settings | {name: sharing_weights(model) for name, model in pipeline.components.items()})
 
 
 def depth(pipeline: Any, image: np.ndarray, **options: Any) -> np.ndarray:
@@ -54,7 +55,9 @@ def main() -> None:
     options = parser.parse_args()
     device = resolve_device(options.device)
 
-    plain = apdepth.load(options.model, options.prior, tuned=False) if options.model else full_size_pipeline(options.prior)
+    plain = (
+        apdepth.load(options.model, options.prior, tuned=False) if options.model else full_size_pipeline(options.prior)
+    )
     plain.to(device)
 
     def tuned() -> ApDepthPipeline:
@@ -62,7 +65,10 @@ def main() -> None:
         tune_pipeline(pipeline, may_lower_precision=True)
         return pipeline
 
-    rivals: dict[str, Callable[[np.ndarray], Any]] = {"apdepth": partial(depth, tuned()), "plain": partial(depth, plain)}
+    rivals: dict[str, Callable[[np.ndarray], Any]] = {
+        "apdepth": partial(depth, tuned()),
+        "plain": partial(depth, plain),
+    }
     if device.type == "cuda":
         prepare_for_job(compiled := tuned(), image_count=10**6)
         rivals |= {"apdepth, compiled": partial(depth, compiled), "plain, bf16": partial(depth_in_bfloat16, plain)}

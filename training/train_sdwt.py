@@ -17,6 +17,7 @@ from apdepth.training.mono.recipe import PIXEL_TERMS, Recipe
 from apdepth.training.mono.starting import starting_pipeline
 from apdepth.training.mono.validation import Scores, validate
 from apdepth.training.mono.views import Samples
+from apdepth.training.muon import ConvMuon
 from apdepth.training.run import Run
 
 DEFAULT_CONFIG = Path(__file__).parent / "configs" / "sdwt_fft.yaml"
@@ -34,7 +35,8 @@ def train(run: Run[Recipe]) -> None:
     make_batches = BatchMaker(pipeline, recipe, accelerator.mixed_precision)
     exporter = Exporter(pipeline, recipe, data)
 
-    optimizer = torch.optim.Adam(model.parameter_groups(), fused=True)
+    groups = model.parameter_groups()
+    optimizer = ConvMuon(groups) if recipe.optimizer == "muon" else torch.optim.Adam(groups, fused=True)
     parallel_model, optimizer = accelerator.prepare(model, optimizer)
     run.begin(
         optimizer, {"the data's digest": data.fingerprint, "the frozen weights' digest": model.frozen_fingerprint()}

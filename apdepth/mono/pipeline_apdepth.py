@@ -8,6 +8,7 @@ import json
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -86,6 +87,7 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
         self._check_parts()
         self.vae_scale_factor = 2 ** (len(vae.config.block_out_channels) - 1)
         self.image_processor = ApDepthImageProcessor()
+        self.around_batch: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def _check_parts(self) -> None:
         config, unet, latent_channels = self.config, self.unet.config, self.vae.config.latent_channels
@@ -236,7 +238,8 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
         maps: dict[int, torch.Tensor] = {}
         for indices in self.progress_bar(batches) if len(batches) > 1 else batches:
             batch = torch.stack([images[index] for index in indices]).to(self._execution_device)
-            maps.update(zip(indices, network(batch / 255 * 2 - 1), strict=True))
+            with self.around_batch():
+                maps.update(zip(indices, network(batch / 255 * 2 - 1), strict=True))
         self.maybe_free_model_hooks()
         return [maps[index] for index in range(len(images))]
 

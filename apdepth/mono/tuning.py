@@ -4,7 +4,8 @@ from diffusers import AutoencoderKL
 
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.speed import gpu, tune
-from apdepth.speed.vae_blocks import TUNED_BLOCKS
+from apdepth.speed.blocks import TUNED_BLOCKS
+from apdepth.speed.memory import reusing_memory
 
 _IMAGES_THAT_REPAY_COMPILING = 10_000
 
@@ -16,6 +17,8 @@ def _is_full_size(pipeline: ApDepthPipeline) -> bool:
 def tune_pipeline(pipeline: ApDepthPipeline, may_lower_precision: bool) -> None:
     for model in pipeline.components.values():
         tune(model, TUNED_BLOCKS)
+    if pipeline.device.type == "cpu":
+        pipeline.around_batch = reusing_memory
     if may_lower_precision and pipeline.device.type == "cuda" and _is_full_size(pipeline):
         for network in (pipeline.prior, pipeline.unet, pipeline.vae.encoder, pipeline.vae.decoder):
             gpu.use_half_arithmetic(network)

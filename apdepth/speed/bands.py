@@ -1,10 +1,11 @@
-"""Winograd convolution in bands of rows, so that its input never exists whole and its scratch memory is reused."""
+"""Convolution in bands of rows, so that its input never exists whole and its scratch memory is reused."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
-from torch.nn.functional import pad
+from torch.nn.functional import conv2d, pad
 
 from apdepth.speed.kernels import winograd
 
@@ -15,25 +16,58 @@ _TILE = 6
 _BAND_VALUES = 4_000_000  # Small enough for the allocator to reuse; each band transforms the weights again.
 
 
-def convolve_rows(
-    layer: torch.nn.Conv2d, rows_of: Rows, shape: tuple[int, int, int], add: Rows | None = None
-) -> torch.Tensor:
-    """Apply a padded 3x3 `layer` to an input of (batch, height, width), and add `add` to the result."""
-    count, height, width = shape
-    step = max(_BAND_VALUES // (layer.in_channels * width * _TILE), 1) * _TILE
+def _new_maps(*shape: int) -> torch.Tensor:
     # NumPy asks the system for huge pages, which are several times cheaper to touch for the first time.
-    output = torch.from_numpy(np.empty((count, layer.out_channels, height, width), np.float32))
+    return torch.from_numpy(np.empty(shape, np.float32))
+
+
+def convolve_rows(
+    layer: torch.nn.Conv2d, rows_of: Rows, shape: tuple[int, int, int], add: Rows | None = None, direct: bool = False
+) -> torch.Tensor:
+    """Apply a padded 3x3 `layer` to an input of (batch, height, width), and add `add` to the result.
+
+    The kernel is Winograd's unless `direct`.
+    """
+    kernel = partial(conv2d, padding=(0, 1)) if direct else winograd
+    count, height, width = shape
+    step = max(_BAND_VALUES // (max(layer.in_channels, layer.out_channels) * width * _TILE), 1) * _TILE
+    output = _new_maps(count, layer.out_channels, height, width)
     for index in range(count):
         for top in range(0, height, step):
             bottom = min(top + step, height)
             band = rows_of(index, slice(max(top - 1, 0), min(bottom + 1, height)))
             if top == 0 or bottom == height:
                 band = pad(band, (0, 0, int(top == 0), int(bottom == height)))
-            result = winograd(band[None], layer.weight, layer.bias)[0]
+            result = kernel(band[None], layer.weight, layer.bias)[0]
             if add is None:
                 output[index, :, top:bottom] = result
             else:
                 torch.add(result, add(index, slice(top, bottom)), out=output[index, :, top:bottom])
+    return output
+
+
+def convolve_dilated(layer: torch.nn.Conv2d, maps: torch.Tensor) -> torch.Tensor:
+    """A dilated layer acts on d x d interleaved images. Laid side by side with zeros between, they are one plain one."""
+    gap, (count, _, height, width) = layer.dilation[0], maps.shape
+    rows, columns = ((side + gap - 1) // gap + 1 for side in (height, width))
+    padded = pad(maps, (0, columns * gap - width, 0, rows * gap - height))
+    mosaic = padded.reshape(count, -1, rows, gap, columns, gap).permute(0, 1, 3, 2, 5, 4).flatten(4).flatten(2, 3)
+    result = convolve_rows(layer, plain_rows(mosaic), (count, rows * gap, columns * gap))
+    result = result.view(count, -1, gap, rows, gap, columns).permute(0, 1, 3, 2, 5, 4).flatten(4).flatten(2, 3)
+    return result[..., :height, :width]
+
+
+def halve(layer: torch.nn.Conv2d, maps: torch.Tensor) -> torch.Tensor:
+    """Apply an unpadded 3x3 `layer` of stride 2 to `maps` with zeros added below and to the right."""
+    count, channels, height, width = maps.shape
+    output, step = (
+        _new_maps(count, layer.out_channels, height // 2, width // 2),
+        _BAND_VALUES // (2 * channels * width) + 1,
+    )
+    for index in range(count):
+        for top in range(0, height // 2, step):
+            band = maps[index : index + 1, :, 2 * top : 2 * (top + step) + 1]
+            output[index, :, top : top + step] = layer(pad(band, (0, 1, 0, 1 - band.shape[2] % 2)))[0]
     return output
 
 

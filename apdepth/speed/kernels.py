@@ -24,8 +24,12 @@ def winograd(image: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | Non
     return torch._nnpack_spatial_convolution(image.contiguous(), weight.contiguous(), bias, [0, 1])
 
 
-def onednn_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+def onednn_linear(
+    inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, gelu: bool = False
+) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(
+        inputs, weight, bias, *(("gelu", [], "none") if gelu else ("none", [], ""))
+    )
 
 
 def _seconds(kernel: Kernel) -> float:

@@ -10,7 +10,7 @@ from peft import LoraConfig
 import apdepth
 from apdepth.mono.building import tiny_pipeline
 from apdepth.speed import bands, gpu, kernels, layers, tune
-from apdepth.speed.vae_blocks import TUNED_BLOCKS
+from apdepth.speed.blocks import TUNED_BLOCKS
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (45, 75, 3), dtype=np.uint8)
 needs_winograd = pytest.mark.skipif(not torch._nnpack_available(), reason="this build of torch has no NNPACK")
@@ -23,6 +23,7 @@ def winograd_calls(monkeypatch):
     monkeypatch.setattr(kernels, "winograd_wins", lambda: True)
     monkeypatch.setattr(layers, "_WINOGRAD_CHANNELS", 8)
     monkeypatch.setattr(layers, "_WINOGRAD_PIXELS", 1)
+    monkeypatch.setattr(layers, "_BANDED_CHANNELS", 8)
     monkeypatch.setattr(bands, "_BAND_VALUES", 3000)
     monkeypatch.setattr(bands, "winograd", lambda *inputs: calls.append(1) or kernels.winograd(*inputs))
     return calls
@@ -49,6 +50,17 @@ def test_a_tuned_vae_equals_the_plain_one_at_any_size(winograd_calls, seed):
     # Raw disparity has a large mean and a small spread, which a careless variance would lose.
     image = torch.randn(seed % 3 + 1, 3, *torch.randint(2, 50, (2,))) + 100 * (seed % 2)
     assert_allclose(tuned(image).sample, plain(image).sample, atol=1e-3)
+    assert winograd_calls
+
+
+@needs_winograd
+@pytest.mark.parametrize("dilation", [2, 3, 4])
+@torch.no_grad()
+def test_a_dilated_layer(winograd_calls, dilation):
+    layer, maps = torch.nn.Conv2d(8, 9, 3, padding=dilation, dilation=dilation), torch.randn(2, 8, 18, 23)
+    expected = layer(maps)
+    tune(layer)
+    assert_allclose(layer(maps), expected, atol=1e-4)
     assert winograd_calls
 
 
@@ -94,13 +106,15 @@ def test_a_kernel_that_does_not_help_is_not_used(monkeypatch, fault):
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
 @torch.no_grad()
-def test_the_tuned_linear_layer(monkeypatch):
+def test_the_tuned_linear_layer(folder, monkeypatch):
     monkeypatch.setattr(kernels, "onednn_linear_wins", lambda: True)
     monkeypatch.setattr(layers, "_LARGE_PRODUCT", 1)
     layer, tokens = torch.nn.Linear(24, 10), torch.randn(2, 24, 7).mT
     expected = layer(tokens)
     tune(layer)
     assert_allclose(layer(tokens), expected, atol=1e-5)
+    tuned, plain = (apdepth.load(folder, device="cpu", tuned=choice).predict_prior(IMAGE) for choice in (True, False))
+    assert_allclose(tuned, plain, atol=1e-5)
 
 
 @pytest.mark.parametrize("gain", [1, 1e6])

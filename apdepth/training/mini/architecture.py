@@ -11,6 +11,7 @@ from apdepth.mono.priors import head_tensors, join_backbone
 BACKBONE = {"repo_id": "facebook/dinov2-small", "revision": "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
 PROCESSING_RESOLUTION = 640
 _LATENT_CHANNELS = 12
+_EDGE_GAIN = 30
 
 
 def new_prior(input_patches: int) -> DepthAnythingForDepthEstimation:
@@ -45,10 +46,14 @@ def assemble(prior: DepthAnythingForDepthEstimation, vae: AutoencoderTiny) -> Ap
         layers_per_block=1,
         cross_attention_dim=8,
         attention_head_dim=2,
-        norm_num_groups=4,
+        norm_num_groups=1,
+        norm_eps=1.0,  # With this the norms do little, so what is learnt on crops holds on whole images.
         time_embedding_dim=16,
         use_linear_projection=True,
     )
+    # The first layer starts as edge detectors, strong enough for a faint edge to reach the nonlinearities.
+    kernels = unet.conv_in.weight.data
+    kernels += _EDGE_GAIN * (kernels - kernels.mean((2, 3), keepdim=True))
     for tensor in unet.conv_out.parameters():
         torch.nn.init.zeros_(tensor)
     return ApDepthPipeline(

@@ -1,4 +1,4 @@
-"""A resumable optimiser for small convolutional networks, which Muon trains in far fewer steps than Adam."""
+"""The schedule and checkpoints of the two short runs that make mini's prior and VAE."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from apdepth.io.atomic import require_vacant
 from apdepth.io.repository import read_tensors
 from apdepth.training import checkpoints
+from apdepth.training.muon import ConvMuon
 
 _SAVE_EVERY = 200
 _WARMUP_STEPS = 30
@@ -28,31 +29,17 @@ class RunConfig(BaseModel):
 
 
 class ResumableMuon:
-    """Muon on the kernels and AdamW on the rest. The rate holds for a third of the run, then falls linearly to 0."""
+    """The rate holds for a third of the run, then falls linearly to 0."""
 
     def __init__(self, model: torch.nn.Module, config: RunConfig, output_dir: Path) -> None:
         self.model, self.config, self.output_dir = model, config, output_dir
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        weights = dict(model.named_parameters())
-        self.kernels = {name: weight for name, weight in weights.items() if weight.ndim > 1 and len(weight) > 3}
-        others = {name: weight for name, weight in weights.items() if name not in self.kernels}
-        # Muon takes matrices only. These share their memory with the kernels.
-        self.matrices = {name: torch.nn.Parameter(_as_matrix(kernel.data)) for name, kernel in self.kernels.items()}
-        self.optimisers = [
-            torch.optim.Muon(
-                list(self.matrices.values()), weight_decay=config.weight_decay, adjust_lr_fn="match_rms_adamw"
-            ),
-            torch.optim.AdamW(others.values(), betas=(0.9, 0.99), weight_decay=0),
-        ]
-        # A checkpoint holds one optimiser, so this one keeps the state of both.
-        self.moments = torch.optim.Optimizer(list((self.matrices | others).items()), {})
+        self.muon = ConvMuon(list(model.named_parameters()), weight_decay=config.weight_decay)
         self.completed, self.running_loss = 0, 0.0
         if saved := checkpoints.list_checkpoints(output_dir):
             self._restore(saved[max(saved)])
         else:
             require_vacant(output_dir)
-        for optimiser in self.optimisers:
-            optimiser.state = self.moments.state
 
     def steps(self) -> Iterator[int]:
         """The steps that remain. Each seeds torch, so a resumed run draws what an unbroken one would."""
@@ -66,12 +53,9 @@ class ResumableMuon:
     def update(self, loss: torch.Tensor) -> None:
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, error_if_nonfinite=True)
-        for name, kernel in self.kernels.items():
-            self.matrices[name].grad = None if kernel.grad is None else _as_matrix(kernel.grad)
         factor = min((self.completed + 1) / _WARMUP_STEPS, 1, 1.5 * (1 - self.completed / self.config.steps))
-        for optimiser in self.optimisers:
-            optimiser.param_groups[0]["lr"] = self.config.learning_rate * factor
-            optimiser.step()
+        self.muon.param_groups[0]["lr"] = self.config.learning_rate * factor
+        self.muon.step()
         self.model.zero_grad()
         self.running_loss += (loss.item() - self.running_loss) * (0.02 if self.running_loss else 1)
         self.completed += 1
@@ -82,7 +66,7 @@ class ResumableMuon:
         weights = {name: tensor.contiguous() for name, tensor in self.model.state_dict().items()}
         state = {"step": self.completed, "config": self.config.model_dump(mode="json")}
         checkpoints.save_checkpoint(
-            self.output_dir, state, lambda folder: save_file(weights, folder / _WEIGHTS_FILE), self.moments
+            self.output_dir, state, lambda folder: save_file(weights, folder / _WEIGHTS_FILE), self.muon
         )
         checkpoints.prune_checkpoints(self.output_dir, limit=1)
 
@@ -92,8 +76,4 @@ class ResumableMuon:
             raise ValueError(f"{checkpoint} belongs to a run with another config. Choose another output folder.")
         self.completed = state["step"]
         self.model.load_state_dict(read_tensors(checkpoint / _WEIGHTS_FILE))
-        checkpoints.restore_optimizer(checkpoint, self.moments)
-
-
-def _as_matrix(kernel: torch.Tensor) -> torch.Tensor:
-    return kernel.movedim(1, -1).flatten(1)
+        checkpoints.restore_optimizer(checkpoint, self.muon)

@@ -44,6 +44,8 @@ def objective(
         "latent_freq_loss": lambda: losses.latent_fft_loss(latent, target_latent, valid_cells),
         "far_loss": lambda: losses.far_depth_loss(latent, target_latent, far_cells, depth, target, far),
         "alignment_loss": alignment,
+        "detail_loss": lambda: losses.detail_loss(depth, target, valid | far),
+        "drift_loss": lambda: losses.drift_loss(latent, _pool([batch.prior_latent for batch in batches])),
     }
     values = {name: terms[name]() for name in weights}
     values["loss"] = torch.stack([weight * values[name] for name, weight in weights.items()]).sum()

@@ -17,7 +17,7 @@ def _as_pair(value: Any) -> Any:
 
 Weight = Annotated[tuple[NonNegativeFloat, NonNegativeFloat], BeforeValidator(_as_pair)]
 Size = Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_as_pair)]
-PIXEL_TERMS = frozenset({"pixel_l1", "gradient_loss", "sdwt_loss", "far_loss"})
+PIXEL_TERMS = frozenset({"pixel_l1", "gradient_loss", "sdwt_loss", "far_loss", "detail_loss"})
 """The terms that need the decoder."""
 
 
@@ -31,6 +31,8 @@ class LossWeights(Settings):
     latent_freq_loss: Weight = (0, 0)
     far_loss: Weight = (0, 0)
     alignment_loss: Weight = (0, 0)
+    detail_loss: Weight = (0, 0)
+    drift_loss: Weight = (0, 0)
 
 
 class DataSet(Settings):
@@ -115,6 +117,8 @@ class Recipe(RunConfig):
     """The step from which the VAE's decoder trains (unset: never)."""
     decoder_learning_rate: PositiveFloat = 3e-6
     """The decoder's rate, under the same schedule."""
+    optimizer: Annotated[Literal["adam", "muon"], AnyCase] = "adam"
+    """adam, or muon, which trains a small U-Net from scratch in fewer steps."""
     lora_rank: PositiveInt | None = None
     """Train a LoRA of this rank in place of the U-Net's own weights."""
     lora_alpha: PositiveFloat | None = None

@@ -1,13 +1,16 @@
-"""The blocks of Stable Diffusion's VAE, each fused into banded convolutions."""
+"""The blocks of the full-size networks, each with its steps fused."""
 
 from typing import Any
 
 import torch
+from diffusers.models.downsampling import Downsample2D
 from diffusers.models.resnet import ResnetBlock2D
 from diffusers.models.upsampling import Upsample2D
+from transformers.models.dinov2.modeling_dinov2 import Dinov2MLP
 
-from apdepth.speed.bands import activated_rows, convolve_rows, doubled_rows, plain_rows
-from apdepth.speed.layers import TunedConv2d
+from apdepth.speed import kernels
+from apdepth.speed.bands import activated_rows, convolve_rows, doubled_rows, halve, plain_rows
+from apdepth.speed.layers import TunedConv2d, TunedLinear
 
 
 def _all_take_winograd(maps: torch.Tensor, *layers: torch.nn.Module) -> bool:
@@ -40,4 +43,25 @@ class TunedUpsample(Upsample2D):
         return convolve_rows(self.conv, doubled_rows(hidden_states), (count, 2 * height, 2 * width))
 
 
-TUNED_BLOCKS = {ResnetBlock2D: TunedResnetBlock, Upsample2D: TunedUpsample}
+class TunedDownsample(Downsample2D):
+    def forward(self, hidden_states: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        is_plain = self.padding == 0 and self.norm is None and isinstance(self.conv, TunedConv2d)
+        if is_plain and self.conv.kernel_size == (3, 3) and kernels.is_plain_cpu_inference(hidden_states):
+            return halve(self.conv, hidden_states)
+        return super().forward(hidden_states, *args, **kwargs)
+
+
+class TunedMlp(Dinov2MLP):
+    def forward(self, hidden_states: torch.Tensor) -> torch.Tensor:
+        first = self.fc1
+        if self.config.hidden_act == "gelu" and isinstance(first, TunedLinear) and first.takes_onednn(hidden_states):
+            return self.fc2(kernels.onednn_linear(hidden_states, first.weight, first.bias, gelu=True))
+        return super().forward(hidden_states)
+
+
+TUNED_BLOCKS = {
+    ResnetBlock2D: TunedResnetBlock,
+    Upsample2D: TunedUpsample,
+    Downsample2D: TunedDownsample,
+    Dinov2MLP: TunedMlp,
+}
