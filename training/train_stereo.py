@@ -12,6 +12,7 @@ from apdepth.cli.errors import plain_errors
 from apdepth.stereo.publishing import export_model, publish_model
 from apdepth.training.flags import parse_flags
 from apdepth.training.run import Run
+from apdepth.training.stereo.anchoring import Anchor
 from apdepth.training.stereo.card import training_card
 from apdepth.training.stereo.data_sets import open_data
 from apdepth.training.stereo.muon import KernelMuon
@@ -30,11 +31,14 @@ def train(run: Run[StereoRecipe]) -> None:
     model, new_parts = starting_model(recipe, run.checkpoint)
     data = open_data(recipe, model.config)
     samples, needs = Samples(data.training, recipe, model.config), recipe.objective.needs
+    anchor = Anchor(recipe, accelerator) if recipe.anchor_weight else None
 
     model.to(accelerator.device).train()
     optimizer = OPTIMIZERS[recipe.optimizer](model.named_parameters(), lr=recipe.learning_rate)
     predictor, optimizer = accelerator.prepare(Predictor(model, needs), optimizer)
-    run.begin(optimizer, {"the list of samples": data.fingerprint})
+    run.begin(
+        optimizer, {"the list of samples": data.fingerprint} | ({"the anchor": anchor.fingerprint} if anchor else {})
+    )
     sizes = [len(pairs.rows) for pairs in data.training]
     run.reporter.say(f"{' + '.join(map(str, sizes))} pairs. New weights in: {', '.join(sorted(new_parts)) or 'none'}.")
 
@@ -66,7 +70,9 @@ def train(run: Run[StereoRecipe]) -> None:
             batch["scored"] = geometry.scored(batch["left"]) if geometry else torch.ones_like(batch["left"][:, :1])
             with accelerator.accumulate(predictor):
                 predicted = predictor(frames, geometry)
-                terms = recipe.objective(predicted.undone(geometry) if geometry else predicted, batch, model.config)
+                predicted = predicted.undone(geometry) if geometry else predicted
+                terms = recipe.objective(predicted, batch, model.config)
+                terms = anchor.added_to(terms, predicted, batch) if anchor else terms
                 accelerator.backward(terms["loss"])
             run.record(terms)
         run.clip_gradients()

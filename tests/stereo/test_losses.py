@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from apdepth.losses import bridgedepthflow, rigid_motion, unos
+from apdepth.losses.anchor import anchor_loss
 from apdepth.losses.disparity_labels import disparity_error, level_cross_entropy
 from apdepth.losses.photometric import dssim, photometric_loss, shrink_to, visibility
 from apdepth.stereo.stereo_ops import horizontal_flow, pixel_grid, warp, width_and_height
@@ -194,3 +195,10 @@ def test_label_losses_are_least_at_the_labels_and_skip_the_unknown():
     level_cross_entropy(logits, labels, max_disparity=14).backward()
     assert_close(1 / 8 - logits.grad[0, 0, 0], torch.tensor([0, 0, 0.25, 0.75, 0, 0, 0, 0]))
     assert not logits.grad[0, 0, 1].any()
+
+
+def test_the_anchor_holds_occluded_pixels_most():
+    start = torch.full((1, 2, 1, 10), 3.0)
+    predicted = (start + 1).requires_grad_()
+    anchor_loss(predicted, start, torch.ones(1, 1, 1, 10)).backward()
+    assert_close(40 * predicted.grad[0, :, 0], torch.tensor([[1] * 3 + [0.1] * 7, [0.1] * 7 + [1] * 3]))

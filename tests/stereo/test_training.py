@@ -171,6 +171,21 @@ def test_the_bundled_model_adapts_to_a_plain_folder(rig, tmp_path):
     assert np.median(np.abs(match_stereo(load_stereo(run), left, right).disparity - truth)) < 0.5
 
 
+def test_the_anchor_holds_the_starting_model_across_a_resume(tmp_path):
+    config = shrunk(tmp_path, "unos_augundo", "unos_stereo", train_batch_size=1, learning_rate=0.001)
+    start, views = train(tmp_path / "start", config, max_train_steps=0), card_before_wall(3, 12, (64, 128))[:2]
+
+    def adapted(name, weight, steps):
+        settings = {"anchor_weight": weight, "max_train_steps": steps, "resume_from_checkpoint": "latest"}
+        return train(tmp_path / name, config, pretrained_model_name_or_path=start, **settings)
+
+    adapted("resumed", 5, 4)
+    runs = start, adapted("free", 0, 8), adapted("held", 5, 8), adapted("resumed", 5, 8)
+    before, free, held, resumed = (match_stereo(load_stereo(run), *views, occlusion=False).disparity for run in runs)
+    assert np.abs(held - before).mean() < 0.5 * np.abs(free - before).mean()
+    assert_close(resumed, held, rtol=0, atol=1e-3)
+
+
 def test_a_swapped_folder_is_refused(rig, tmp_path):
     for old, new in [("left", "spare"), ("right", "left"), ("spare", "right")]:
         (rig / old).rename(rig / new)
@@ -189,6 +204,7 @@ def test_a_swapped_folder_is_refused(rig, tmp_path):
         ({"architecture": {"max_disparty": 62}}, "does not know: max_disparty"),
         ({"architecture": {"max_disparity": 64}}, "multiple of 32"),
         ({"pretrained_model_name_or_path": "mini"}, "do not fit"),
+        ({"anchor_weight": 1}, "needs a trained model"),
         ({"crop_size": [30, 96]}, "multiples of 32"),
     ],
 )
@@ -217,6 +233,16 @@ def test_labels_follow_any_crop_zoom_and_offset(seed):
     left, right, labels = (sample[name][None] for name in ("left", "right", "labels"))
     errors = [(warp(right, horizontal_flow(-labels - miss)) - left)[..., 30:].abs().median() for miss in (0, -0.5, 0.5)]
     assert errors[0] < min(errors[1:]) and 0 < labels.min() <= labels.max() <= 30
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_pasted_object_is_nearest_and_matches_at_its_label(seed):
+    changes = {"objective": {"name": "labels"}, "augmentation": {"paste": 1}}
+    sample = samples(MiniStereoConfig(max_disparity=62), **changes)[Draw(0, seed, 0, seed)]
+    left, right, labels = (sample[name][None] for name in ("left", "right", "labels"))
+    pasted = (labels > 12).expand_as(left)
+    assert pasted.any() and labels.max() <= 62
+    assert_close(warp(right, horizontal_flow(-labels))[pasted], left[pasted], rtol=0, atol=1e-4)
 
 
 def test_mirroring_exchanges_the_cameras_and_moves_the_principal_point():

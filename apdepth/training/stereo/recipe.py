@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from apdepth.training.run_config import AnyCase, RunConfig, Settings
 from apdepth.training.stereo.augundo import AugUndo, Factors, Probability
@@ -38,6 +38,7 @@ class Augmentation(Settings):
         colour: A gamma, a gain and a white balance, shared by the frames.
         mismatch: Give the right view another exposure, and move it up to a pixel off its rows.
         offset: Crop the right view elsewhere, which adds a constant to the disparity.
+        paste: Paste a flat object in front of the scene, at any disparity that the model can find.
     """
 
     mirror: Probability = 0
@@ -46,6 +47,7 @@ class Augmentation(Settings):
     colour: Probability = 0
     mismatch: Probability = 0
     offset: Probability = 0
+    paste: Probability = 0
 
 
 class StereoRecipe(RunConfig):
@@ -80,6 +82,8 @@ class StereoRecipe(RunConfig):
     augundo: AugUndo | None = None
     """Pass `none` to train without AugUndo."""
     objective: Objective
+    anchor_weight: NonNegativeFloat = 0
+    """How firmly to hold the starting model's disparity, above all in occlusions. 0 lets it go."""
 
     optimizer: Annotated[Literal["adam", "muon"], AnyCase] = "adam"
     """adam or muon."""
@@ -107,8 +111,9 @@ class StereoRecipe(RunConfig):
             "labels are for the first left view, so they exclude mirroring, reverse_time and AugUndo's shift.": (
                 needs.labels and (plain.mirror or plain.reverse_time or (self.augundo and self.augundo.moves_pixels))
             ),
-            "augmentation.mismatch and offset are for the labels objective.": (
-                (plain.mismatch or plain.offset) and not needs.labels
+            "anchor_weight is for the stereo, depth and depthflow objectives.": self.anchor_weight and needs.views < 2,
+            "augmentation.mismatch, offset and paste are for the labels objective.": (
+                (plain.mismatch or plain.offset or plain.paste) and not needs.labels
             ),
             "mirroring without exchange_views makes disparity negative, which only a flow network can give.": (
                 plain.mirror and not plain.exchange_views and needs.views

@@ -34,6 +34,25 @@ def _mismatched(rng: Generator, frame: Tensor) -> Tensor:
     return _recoloured(frame, rng.uniform(0.75, 1.3), rng.uniform(0.7, 1.3) * rng.uniform(0.93, 1.07, 3))
 
 
+def _paste_near_object(rng: Generator, frames: Batch, labels: Tensor, max_disparity: int | None) -> None:
+    """Real scenes seldom have a jump of 100 px, and a model that has seen none takes one for a false match."""
+    height, width = labels.shape[2:]
+    rows, columns = int(rng.integers(height // 4, height)), int(rng.integers(width // 12, width // 3))
+    least, most = int(labels.max()) + 1, min(max_disparity or width, width - columns)
+    if least > most:
+        return
+    disparity = int(rng.triangular(least, most + 1, most + 1))
+    top, left = rng.integers(height - rows + 1), rng.integers(disparity, width - columns + 1)
+    texture = frames["left"].flip(2, 3).roll(int(rng.integers(width)), 3)[..., :rows, :columns]
+    roundness = rng.choice([2, 3, 20])
+    y, x = (torch.linspace(-1, 1, side).abs() ** roundness for side in (rows, columns))
+    inside = y[:, None] + x <= 1
+    layers = (frames["left"], left, texture), (frames["right"], left - disparity, texture), (labels, left, disparity)
+    for target, start, content in layers:
+        window = target[..., top : top + rows, start : start + columns]
+        window.copy_(torch.where(inside, content, window))
+
+
 class Samples(torch.utils.data.Dataset[Batch]):
     """A sample depends on its draw alone, so a resumed run repeats an unbroken one."""
 
@@ -104,6 +123,8 @@ class Samples(torch.utils.data.Dataset[Batch]):
         if rng.random() < plain.colour:
             power, gains = rng.uniform(0.8, 1.2), rng.uniform(0.5, 2) * rng.uniform(0.8, 1.2, 3)
             frames = {name: _recoloured(frame, power, gains) for name, frame in frames.items()}
+        if plain.paste and rng.random() < plain.paste:
+            _paste_near_object(rng, frames, extras["labels"], self.config.max_disparity)
         if rng.random() < plain.mismatch:
             frames["right"] = _mismatched(rng, frames["right"])
 

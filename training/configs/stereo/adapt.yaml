@@ -1,6 +1,7 @@
 # Adapts the bundled model to your rig, from left and right images alone. Pass --train_data_dir and --output_dir.
 pretrained_model_name_or_path: mini
 objective: {name: stereo}
+anchor_weight: 0.2
 crop_size: [128, 384]
 augundo: {} # The defaults.
 
