@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from benchmarks.timing import fair_clock, interleave
 
 from apdepth.io.tables import markdown_table
+from benchmarks.timing import fair_clock, interleave
 
 
 def image_size(text: str) -> tuple[int, int]:

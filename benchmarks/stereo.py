@@ -18,8 +18,9 @@ from apdepth.data import load_stereo_dataset
 from apdepth.evaluation.predictors.sgbm import sgbm_disparity
 from apdepth.evaluation.stereo_scores import score_stereo
 from apdepth.io.tables import markdown_table
+from apdepth.speed import tune
 from apdepth.stereo import BridgeDepthFlowConfig, StereoModel, UnOSConfig
-from benchmarks.comparison import add_options, compare
+from benchmarks.comparison import add_options, compare, sharing_weights
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "stereo"
 PUBLISHED = {
@@ -33,11 +34,12 @@ def disparity(model: StereoModel, left: np.ndarray, right: np.ndarray, *, occlus
     return match_stereo(model, left, right, occlusion=occlusion).disparity
 
 
-def time_bundled(model: StereoModel, size: tuple[int, int], repeats: int) -> None:
+def time_bundled(model: StereoModel, untuned: StereoModel, size: tuple[int, int], repeats: int) -> None:
     """From two arrays to a map, with the check of the pair."""
     views = [np.array(Image.open(EXAMPLES / f"motorcycle_{view}.jpg").resize(size[::-1])) for view in ("left", "right")]
     jobs: dict[str, Callable[[], np.ndarray]] = {
         "mini": partial(disparity, model, *views),
+        "mini, untuned": partial(disparity, untuned, *views),
         "mini, with the occlusion mask": partial(disparity, model, *views, occlusion=True),
         "OpenCV SGBM": lambda: sgbm_disparity(views[0], views[1]),
     }
@@ -47,9 +49,11 @@ def time_bundled(model: StereoModel, size: tuple[int, int], repeats: int) -> Non
 def time_published(name: str, model: StereoModel, repeats: int) -> None:
     """At the network's own size. Its weights are random, and time does not depend on them."""
     views = torch.rand(2, 1, 3, *model.config.image_size or ())
+    tune(tuned := sharing_weights(model))
     jobs = {
-        "left view": lambda: model.predict(*views).cpu().numpy(),
-        "both views": lambda: model.predict(*views, both_views=True)[:, :1].cpu().numpy(),
+        "apdepth": lambda: tuned.predict(*views).cpu().numpy(),
+        "plain": lambda: model.predict(*views, both_views=True)[:, :1].cpu().numpy(),
+        "plain, left view alone": lambda: model.predict(*views).cpu().numpy(),
     }
     compare(name, jobs, model.device, repeats)
 
@@ -81,7 +85,7 @@ def main() -> None:
         print(accuracy_table(model, options.data))
         return
     for size in options.sizes:
-        time_bundled(model, size, options.repeats)
+        time_bundled(model, load_stereo(options.model, options.device, tuned=False), size, options.repeats)
     for name, config in PUBLISHED.items():
         time_published(name, AutoModel.from_config(config).to(model.device).eval(), options.repeats)
 

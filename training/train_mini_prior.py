@@ -5,10 +5,10 @@ from pathlib import Path
 
 import torch
 from accelerate import PartialState
-from apdepth.training.config import read_config
 from pydantic import Field, PositiveInt
 
 from apdepth.mono.priors import save_head
+from apdepth.training.config import read_config
 from apdepth.training.mini.architecture import new_prior
 from apdepth.training.mini.optimiser import ResumableMuon, RunConfig
 from apdepth.training.mini.prior_head import HeadOnTokens, disparity_loss

@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 
 import torch
-from apdepth.mono.standalone import forget_origin
-from apdepth.training.config import read_config
 from pydantic import Field, PositiveInt
 
 from apdepth.losses import gradient_loss
+from apdepth.mono.standalone import forget_origin
+from apdepth.training.config import read_config
 from apdepth.training.mini.architecture import new_vae
 from apdepth.training.mini.optimiser import ResumableMuon, RunConfig
 from apdepth.training.mini.patches import collect_patches, draw_patches

@@ -11,11 +11,11 @@ from transformers.utils import logging
 from apdepth.cli.errors import plain_errors
 from apdepth.stereo.publishing import export_model, publish_model
 from apdepth.training.flags import parse_flags
+from apdepth.training.muon import ConvMuon
 from apdepth.training.run import Run
 from apdepth.training.stereo.anchoring import Anchor
 from apdepth.training.stereo.card import training_card
 from apdepth.training.stereo.data_sets import open_data
-from apdepth.training.stereo.muon import KernelMuon
 from apdepth.training.stereo.predictions import Predictor
 from apdepth.training.stereo.recipe import StereoRecipe
 from apdepth.training.stereo.samples import Samples
@@ -23,7 +23,7 @@ from apdepth.training.stereo.starting import starting_model
 from apdepth.training.stereo.validation import Scores, validate
 
 DEFAULT_CONFIG = Path(__file__).parent / "configs" / "stereo" / "adapt.yaml"
-OPTIMIZERS = {"adam": torch.optim.Adam, "muon": KernelMuon}
+OPTIMIZERS = {"adam": torch.optim.Adam, "muon": ConvMuon}
 
 
 def train(run: Run[StereoRecipe]) -> None:

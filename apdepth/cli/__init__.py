@@ -5,18 +5,22 @@ import sys
 from collections.abc import Sequence
 
 from apdepth import __version__
-from apdepth.cli import evaluate, predict, stereo
+from apdepth.cli import evaluate, export, predict, stereo, video
 
-SUBCOMMANDS = (predict, stereo, evaluate)
+SUBCOMMANDS = (predict, stereo, video, evaluate, export)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="apdepth", description="Depth from photographs.")
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for subcommand in SUBCOMMANDS:
         subcommand.add_parser(subparsers).set_defaults(run=subcommand.run)
-    options = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
     try:
         return options.run(options)
     except (OSError, ValueError) as error:

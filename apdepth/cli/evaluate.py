@@ -3,14 +3,14 @@
 import argparse
 import sys
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from apdepth.cli.data_options import add_data_options, data_task, load_data
 from apdepth.cli.model_options import add_model_options, load_model
-from apdepth.cli.predict import _at_least
+from apdepth.cli.numbers import at_least
 from apdepth.cli.stereo import load_stereo_model
+from apdepth.io.extras import require_extra
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -46,7 +46,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("--suite", action="store_true", help="DATA holds Marigold's five evaluation archives")
     parser.add_argument("--output_dir", type=Path, required=True)
     parser.add_argument("--overwrite", action="store_true", help="replace the report of another model or protocol")
-    parser.add_argument("--worst", type=_at_least(0), default=4, metavar="N", help="pictures a source (default: 4)")
+    parser.add_argument("--worst", type=at_least(0), default=4, metavar="N", help="pictures a source (default: 4)")
 
     add_model_options(parser)
     parser.add_argument("--model", help="mini (bundled), a folder, a Hub id or a training checkpoint; no default")
@@ -61,9 +61,9 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         action="store_true",
         help="treat sizes that are no multiple of 8 as the published code does",
     )
-    parser.add_argument("--denoise_steps", type=_at_least(1), help="for Marigold (default: the checkpoint's)")
-    parser.add_argument("--ensemble_size", type=_at_least(1), help="for Marigold (default: 1)")
-    parser.add_argument("--max_disparity", type=_at_least(1), help="for stereo: the largest disparity to look for")
+    parser.add_argument("--denoise_steps", type=at_least(1), help="for Marigold (default: the checkpoint's)")
+    parser.add_argument("--ensemble_size", type=at_least(1), help="for Marigold (default: 1)")
+    parser.add_argument("--max_disparity", type=at_least(1), help="for stereo: the largest disparity to look for")
 
     parser.add_argument("--protocol", help="marigold (default), apdepth or garg; for stereo, unos (default) or bdf")
     parser.add_argument(
@@ -74,7 +74,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("--max_depth", type=float, metavar="METRES", help="(default: the protocol's; 80 on your data)")
     parser.add_argument(
         "--processing_resolution",
-        type=_at_least(0),
+        type=at_least(0),
         metavar="PIXELS",
         help="the longer side at which the model runs; 0 keeps each image's size (default: the protocol's)",
     )
@@ -164,8 +164,7 @@ def _evaluate(options: argparse.Namespace, datasets: "list[Dataset]", judge: "Ju
 
 
 def run(options: argparse.Namespace) -> int:
-    if not all(map(find_spec, ("datasets", "cv2"))):
-        raise OSError("evaluate needs the eval extra. Install it with: pip install 'apdepth[eval]'")
+    require_extra("eval")
 
     from apdepth.cli.processes import launched_processes
     from apdepth.evaluation.judges import DepthJudge, StereoJudge

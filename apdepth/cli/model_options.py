@@ -3,6 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from apdepth.cli.numbers import at_least
+
 if TYPE_CHECKING:
     from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 
@@ -27,6 +29,15 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--int8", action="store_true", help="a faster, less exact prior on the CPU")
     parser.add_argument("--tiny_decoder", help="a faster, less exact decoder for full-size models: madebyollin/taesd")
+
+
+def add_resolution_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--processing_resolution",
+        type=at_least(0),
+        metavar="PIXELS",
+        help="the longer side at which the model runs; 0 keeps each picture's size (default: the model's)",
+    )
 
 
 def load_model(options: argparse.Namespace) -> "ApDepthPipeline":

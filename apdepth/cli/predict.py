@@ -2,20 +2,12 @@
 
 import argparse
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from apdepth.cli.model_options import add_model_options, load_model
-
-
-def _at_least(minimum: int) -> Callable[[str], int]:
-    def integer(text: str) -> int:
-        if int(text) < minimum:
-            raise argparse.ArgumentTypeError(f"must be at least {minimum}")
-        return int(text)
-
-    return integer
+from apdepth.cli.model_options import add_model_options, add_resolution_option, load_model
+from apdepth.cli.numbers import at_least, positive
+from apdepth.cli.surface_options import add_camera_options, add_surface_options, photo_surfaces
 
 
 def add_parser(subparsers: Any) -> argparse.ArgumentParser:
@@ -27,36 +19,72 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="photos, or folders to search in depth")
     parser.add_argument("--output_dir", type=Path, required=True)
     add_model_options(parser)
-    parser.add_argument(
-        "--processing_resolution",
-        type=_at_least(0),
-        metavar="PIXELS",
-        help="the longer side at which the model runs; 0 keeps each photo's size (default: the model's)",
-    )
+    add_resolution_option(parser)
     parser.add_argument(
         "--output_processing_resolution", action="store_true", help="do not resize the maps back to the photo's size"
     )
     parser.add_argument("--resample_method", choices=["bilinear", "bicubic", "nearest"], default="bilinear")
     parser.add_argument("--color_map", default="Spectral", help="a matplotlib colour map, or none (default: Spectral)")
-    parser.add_argument("--batch_size", type=_at_least(1), default=1)
+    parser.add_argument("--batch_size", type=at_least(1), default=1)
     parser.add_argument("--skip_existing", action="store_true", help="skip photos whose files are already written")
+    passes = parser.add_mutually_exclusive_group()
+    passes.add_argument(
+        "--tiles", type=at_least(1), default=1, metavar="N", help="sharpen a large photo with NxN tiles"
+    )
+    passes.add_argument(
+        "--ensemble_size", type=at_least(1), default=1, metavar="N", help="merge N views, and write their spread"
+    )
+
+    metres = parser.add_argument_group("depth in metres, written to depth_m/")
+    metres.add_argument(
+        "--sparse_depth",
+        type=Path,
+        metavar="FILE",
+        help="measured points: a .npy or 16-bit PNG with 0 for missing, or a CSV of x, y, depth; or a folder of them",
+    )
+    metres.add_argument(
+        "--sparse_depth_scale", type=positive, metavar="UNITS", help="stored units per metre: 1000 for millimetres"
+    )
+    add_camera_options(add_surface_options(parser))
     return parser
 
 
+def _check_flags(options: argparse.Namespace) -> None:
+    if options.output_processing_resolution and (options.sparse_depth or options.point_cloud or options.mesh):
+        raise ValueError("metres and 3D files are at the photo's size, so leave out --output_processing_resolution")
+    if options.sparse_depth_scale and not options.sparse_depth:
+        raise ValueError("--sparse_depth_scale is for --sparse_depth")
+    if options.sparse_depth and not options.sparse_depth.exists():
+        raise FileNotFoundError(f"{options.sparse_depth} does not exist")
+
+
 def run(options: argparse.Namespace) -> int:
+    _check_flags(options)
+
     from PIL import Image
     from tqdm import tqdm
 
     from apdepth.cli.processes import launched_processes
     from apdepth.io.photo_search import find_photos
+    from apdepth.io.sparse_depth import SparseDepth
     from apdepth.mono.batch_prediction import predict_files
     from apdepth.mono.result_files import ResultFiles
 
     Image.MAX_IMAGE_PIXELS = None  # `read_image` has its own limit, which admits a 200-megapixel phone.
-    files = ResultFiles(options.output_dir, None if options.color_map.lower() == "none" else options.color_map)
+    files = ResultFiles(
+        options.output_dir,
+        color_map=None if options.color_map.lower() == "none" else options.color_map,
+        has_uncertainty=options.ensemble_size > 1,
+        sparse_depth=options.sparse_depth and SparseDepth(options.sparse_depth, options.sparse_depth_scale),
+        surfaces=photo_surfaces(options),
+    )
     photos, problems = find_photos(options.inputs, ignored_folders=files.folders())
     if not photos:
         raise ValueError("; ".join(problems))
+    if options.sparse_depth and options.sparse_depth.is_file() and len(photos) > 1:
+        raise ValueError(
+            "--sparse_depth names one photo's points. For several photos, give a folder of files named alike"
+        )
     for problem in problems:
         print(f"apdepth: error: {problem}", file=sys.stderr)
 
@@ -67,7 +95,7 @@ def run(options: argparse.Namespace) -> int:
         if todo:
             pipeline = load_model(options)
             pipeline.set_progress_bar_config(disable=True)
-            options.output_dir.mkdir(parents=True, exist_ok=True)
+            files.write_legend()
             results = predict_files(
                 pipeline,
                 todo,
@@ -76,10 +104,15 @@ def run(options: argparse.Namespace) -> int:
                 match_input_resolution=not options.output_processing_resolution,
                 resample_method=options.resample_method,
                 batch_size=options.batch_size,
+                ensemble_size=options.ensemble_size,
+                tiles=options.tiles,
             )
-            for error in filter(None, tqdm(results, total=len(todo), unit="photo", disable=rank > 0)):
-                tqdm.write(f"apdepth: error: {error}", file=sys.stderr)
-                failed += 1
+            for job in tqdm(results, total=len(todo), unit="photo", disable=rank > 0):
+                if job.error:
+                    tqdm.write(f"apdepth: error: {job.error}", file=sys.stderr)
+                    failed += 1
+                elif job.report:
+                    tqdm.write(f"{job.photo.path}: {job.report}")
         print(
             f"{len(todo) - failed} written to {options.output_dir}, {len(share) - len(todo)} skipped, {failed} failed"
         )

@@ -1,30 +1,20 @@
 """`apdepth stereo`: disparity, occlusion and depth for rectified pairs."""
 
 import argparse
-import math
 import sys
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from apdepth.cli.numbers import finite, positive
+from apdepth.cli.surface_options import add_surface_options
+from apdepth.io.extras import require_extra
+
 if TYPE_CHECKING:
+    import numpy as np
+
     from apdepth.geometry.cameras import StereoCamera
     from apdepth.stereo import StereoModel
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(float(text)):
-        raise argparse.ArgumentTypeError("must be a finite number")
-    return float(text)
-
-
-def _positive(text: str) -> float:
-    if _finite(text) <= 0:
-        raise argparse.ArgumentTypeError("must be above 0")
-    return float(text)
-
-
-_finite.__name__ = _positive.__name__ = "number"  # argparse puts this in "invalid number value".
 
 
 def add_parser(subparsers: Any) -> argparse.ArgumentParser:
@@ -42,7 +32,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: the best available)")
     parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], help="(default: float32)")
     parser.add_argument(
-        "--max_disparity", type=_positive, metavar="PIXELS", help="the largest to expect (default: measured per pair)"
+        "--max_disparity", type=positive, metavar="PIXELS", help="the largest to expect (default: measured per pair)"
     )
     parser.add_argument("--no_occlusion", action="store_true", help="skip the left-right check, and half the work")
     parser.add_argument("--no_check", action="store_true", help="match even a pair that looks swapped or unrectified")
@@ -50,9 +40,17 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     rig = parser.add_argument_group("depth in metres")
     rig.add_argument("--calib", type=Path, metavar="FILE", help="KITTI, Middlebury or OpenCV YAML; or a folder of them")
     rig.add_argument("--calib_unit", choices=["m", "cm", "mm"], help="of a file that does not say (default: m)")
-    rig.add_argument("--focal_length", type=_positive, metavar="PIXELS", help="with --baseline, in place of --calib")
-    rig.add_argument("--baseline", type=_positive, metavar="METRES")
-    rig.add_argument("--doffs", type=_finite, metavar="PIXELS", help="the right principal point's x minus the left's")
+    rig.add_argument("--focal_length", type=positive, metavar="PIXELS", help="with --baseline, in place of --calib")
+    rig.add_argument("--baseline", type=positive, metavar="METRES")
+    rig.add_argument("--doffs", type=finite, metavar="PIXELS", help="the right principal point's x minus the left's")
+    rig.add_argument(
+        "--fill",
+        nargs="?",
+        const="mini",
+        metavar="MODEL",
+        help="give occluded pixels the depth of a monocular model (default: mini), scaled by the stereo depth",
+    )
+    add_surface_options(parser)
     return parser
 
 
@@ -71,6 +69,12 @@ def _check_rig_flags(options: argparse.Namespace) -> None:
         raise ValueError("give either --calib, or both --focal_length and --baseline")
     if options.calib_unit and not options.calib:
         raise ValueError("--calib_unit is for --calib. --baseline is in metres")
+    if (options.fill or options.point_cloud or options.mesh) and not (options.calib or options.baseline):
+        raise ValueError("--fill and 3D files need --calib, or --focal_length and --baseline")
+    if options.fill and options.no_occlusion:
+        raise ValueError("--fill needs the occlusion mask, so leave out --no_occlusion")
+    if options.point_cloud or options.mesh:
+        require_extra("3d")
 
 
 def _calibration_file(calib: Path, name: Path) -> Path:
@@ -91,12 +95,30 @@ def _camera(options: argparse.Namespace, name: Path, size: tuple[int, int]) -> "
     return options.baseline and StereoCamera(options.focal_length, options.baseline, options.doffs or 0)
 
 
+def _write_surfaces(options: argparse.Namespace, name: Path, depth: "np.ndarray", image: "np.ndarray") -> None:
+    from apdepth.geometry.cameras import Intrinsics
+    from apdepth.geometry.surfaces import unproject
+    from apdepth.io.surface_files import write_surface
+    from apdepth.stereo.rig import read_intrinsics
+
+    if options.calib:
+        intrinsics = read_intrinsics(_calibration_file(options.calib, name), depth.shape)
+    else:
+        intrinsics = Intrinsics.centred(options.focal_length, depth.shape)
+    surface = unproject(depth, image, intrinsics)
+    for kind in ("point_cloud", "mesh"):
+        if suffix := getattr(options, kind):
+            write_surface(options.output_dir / f"{name}_{kind}.{suffix}", surface, kind == "mesh", "metres")
+
+
 def run(options: argparse.Namespace) -> int:
     _check_rig_flags(options)
 
+    import numpy as np
     from PIL import Image
     from tqdm import tqdm
 
+    import apdepth
     from apdepth.io.images import read_image
     from apdepth.stereo.matching import match_stereo
     from apdepth.stereo.pairing import PhotoPair, find_pairs
@@ -112,7 +134,13 @@ def run(options: argparse.Namespace) -> int:
         camera = _camera(options, pair.left.name, left.size)
         choices = {"occlusion": not options.no_occlusion, "check": not options.no_check}
         result = match_stereo(model, left, right, max_disparity=options.max_disparity, **choices)
-        write_result(result, camera, options.output_dir / pair.left.name)
+        depth = result.depth(camera) if camera else None
+        confirmed = depth if depth is None or result.occluded is None else np.where(result.occluded, 0, depth)
+        if monocular:
+            depth = confirmed = apdepth.fill_depth(monocular(left).prediction, confirmed, left)
+        write_result(result, depth, options.output_dir / pair.left.name)
+        if confirmed is not None and (options.point_cloud or options.mesh):
+            _write_surfaces(options, pair.left.name, confirmed, np.asarray(left))
         if camera:
             say_once(f"Depth is for a focal length of {camera.fx:.6g} px and a baseline of {camera.baseline_m:.4g} m.")
         if result.disparity.max() > KITTI_LIMIT:
@@ -123,6 +151,7 @@ def run(options: argparse.Namespace) -> int:
     if options.calib and not options.calib.is_dir():
         read_camera(options.calib, unit=options.calib_unit)  # A bad file is reported once, and not for each pair.
     model = load_stereo_model(options)
+    monocular = apdepth.load(options.fill, device=options.device) if options.fill else None
     for problem in problems:
         print(f"apdepth: error: {problem}", file=sys.stderr)
     failed = 0

@@ -34,3 +34,25 @@ def planar_depth(distance: np.ndarray, focal_length: float) -> np.ndarray:
     rows, columns = np.ogrid[:height, :width]
     ray_length = np.sqrt((columns - (width - 1) / 2) ** 2 + (rows - (height - 1) / 2) ** 2 + focal_length**2)
     return distance * focal_length / ray_length
+
+
+@dataclass(frozen=True)
+class Intrinsics:
+    """In pixels."""
+
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+
+    @classmethod
+    def centred(cls, focal_length: float, size: tuple[int, ...]) -> "Intrinsics":
+        """Square pixels and a central principal point, for an image of (height, width)."""
+        return cls(focal_length, focal_length, (size[1] - 1) / 2, (size[0] - 1) / 2)
+
+    @classmethod
+    def from_field_of_view(cls, degrees: float, size: tuple[int, ...]) -> "Intrinsics":
+        """`degrees` spans the longer side."""
+        if not 0 < degrees < 180:
+            raise ValueError(f"a field of view lies between 0 and 180 degrees, not at {degrees:g}")
+        return cls.centred(max(size) / 2 / float(np.tan(np.radians(degrees) / 2)), size)

@@ -1,6 +1,7 @@
 """Writes that either finish or leave the destination as it was."""
 
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,18 @@ def atomic_file(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def staged_files(folder: Path, last: str) -> Iterator[Path]:
+    """Yield a scratch folder whose files replace those of `folder` when the block succeeds, ending with `last`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+        yield Path(scratch)
+        files = [path.relative_to(scratch) for path in Path(scratch).rglob("*") if path.is_file()]
+        for file in sorted(files, key=lambda path: path.name == last):
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            Path(scratch, file).replace(folder / file)
 
 
 def require_vacant(path: Path) -> None:

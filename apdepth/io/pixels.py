@@ -36,8 +36,9 @@ def array_to_image(values: np.ndarray) -> Image.Image:
     return Image.fromarray(to_uint8(values))
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
+def to_rgb(image: Image.Image | np.ndarray) -> Image.Image:
     """Apply the EXIF orientation and convert any Pillow mode to RGB."""
+    image = image if isinstance(image, Image.Image) else array_to_image(image)
     image.load()  # A TIFF turns itself upright here.
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)

@@ -12,6 +12,7 @@ from apdepth.io.photo_search import Photo
 from apdepth.mono.image_processor import Size
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.result_files import ResultFiles
+from apdepth.mono.tiling import predict_canvas, tiled_sizes
 from apdepth.mono.tuning import prepare_for_job
 
 
@@ -21,6 +22,8 @@ class Job:
     pixels: torch.Tensor = torch.empty(0)  # noqa: RUF009
     """The photo at its processing size, and later its depth."""
     size: Size = (0, 0)
+    tile: Size = (0, 0)
+    report: str | None = None
     error: str | None = None
 
 
@@ -33,42 +36,51 @@ def predict_files(
     match_input_resolution: bool = True,
     resample_method: str = "bilinear",
     batch_size: int = 1,
-) -> Iterator[str | None]:
-    """For each photo in turn, yield `None` once its files are written, or a message that says why they are not."""
-    processor, device = pipeline.image_processor, pipeline.device
+    ensemble_size: int = 1,
+    tiles: int = 1,
+) -> Iterator[Job]:
+    """Yield each photo's job in turn, once its files are written or it has an `error` that says why they are not."""
+    processor, device, resolution = (
+        pipeline.image_processor,
+        pipeline.device,
+        pipeline.resolution(processing_resolution),
+    )
     prepare_for_job(pipeline, len(photos))
-    if processing_resolution is None:
-        processing_resolution = pipeline.config.default_processing_resolution
 
     def read(job: Job) -> Job:
-        pixels, size = processor.preprocess(read_image(job.photo.path), processing_resolution, resample_method)
+        photo = read_image(job.photo.path)
+        size = (photo.height, photo.width)
+        tile, canvas = tiled_sizes(size, resolution, tiles)
+        pixels = processor.resample(photo, canvas, resample_method)
         if device.type == "cuda":
             pixels = pixels.pin_memory().to(device, non_blocking=True)
-        return replace(job, pixels=pixels, size=size)
+        return replace(job, pixels=pixels, size=size, tile=tile)
+
+    def run_model(jobs: list[Job]) -> list[torch.Tensor]:
+        if tiles > 1:
+            return [predict_canvas(pipeline, job.pixels, job.tile) for job in jobs]
+        return pipeline.predict_prepared([job.pixels for job in jobs], len(jobs), ensemble_size=ensemble_size)
 
     def write(job: Job) -> Job:
-        depth = job.pixels.cpu()
+        maps = job.pixels.cpu()
         if match_input_resolution:
-            depth = processor.postprocess(depth, job.size, resample_method)
-        files.write(job.photo, depth[0].numpy())
-        return job
+            maps = processor.postprocess(maps, job.size, resample_method)
+        return Job(job.photo, report=files.write(job.photo, *maps.numpy()))
 
     loaded = _attempt_each(read, map(Job, photos), ahead=batch_size)
     batches = iter(lambda: list(islice(loaded, batch_size)), [])
-    predicted = (job for batch in batches for job in _predict(pipeline, batch))
-    return (job.error for job in _attempt_each(write, predicted, ahead=batch_size))
+    return _attempt_each(write, (job for batch in batches for job in _predict(run_model, batch)), ahead=batch_size)
 
 
-def _predict(pipeline: ApDepthPipeline, batch: list[Job]) -> list[Job]:
-    images = [job.pixels for job in batch if job.error is None]
-    if not images:
+def _predict(run_model: Callable[[list[Job]], list[torch.Tensor]], batch: list[Job]) -> list[Job]:
+    if not (sound := [job for job in batch if job.error is None]):
         return batch
     try:
-        depths = pipeline.predict_prepared(images, batch_size=len(images))
+        depths = run_model(sound)
     except (ValueError, torch.OutOfMemoryError) as error:
         if len(batch) == 1:
             return [_failed(batch[0], error)]
-        return [job for single in batch for job in _predict(pipeline, [single])]  # Finds the photo at fault.
+        return [job for single in batch for job in _predict(run_model, [single])]  # Finds the photo at fault.
     # The writers fetch maps from CUDA while the model goes on. MPS does not allow a second thread.
     maps = (depth if depth.is_cuda else depth.cpu() for depth in depths)
     return [job if job.error else replace(job, pixels=next(maps)) for job in batch]

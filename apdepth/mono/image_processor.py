@@ -10,7 +10,7 @@ from PIL import Image
 from torch.nn.functional import interpolate
 
 from apdepth.io.colour import colourise
-from apdepth.io.pixels import array_to_image, to_rgb
+from apdepth.io.pixels import to_rgb
 
 RESAMPLE_MODES = {"bilinear": "bilinear", "bicubic": "bicubic", "nearest": "nearest-exact"}
 NATIVE_PIXELS = 1280 * 1024
@@ -35,8 +35,14 @@ def processing_size(size: Size, resolution: int | None) -> Size:
     return height, width
 
 
+def round_up(length: int, multiple: int) -> int:
+    return (length + multiple - 1) // multiple * multiple
+
+
 def resize(maps: torch.Tensor, size: Size, method: str = "bilinear") -> torch.Tensor:
     """Resample BxCxHxW floats, with antialiasing and pixel centres at half integers."""
+    if torch.compiler.is_exporting():  # The shortcuts below would tie the graph to the sizes that it was traced at.
+        return interpolate(maps, size, mode=method, antialias=True)
     if maps.shape[-2:] == size:
         return maps
     # Enlarging needs no antialiasing, and the plain bilinear kernel is the faster one.
@@ -64,18 +70,23 @@ class ApDepthImageProcessor:
         return list(image) if image.ndim == 4 else [image]
 
     @staticmethod
-    def preprocess(image: Image.Image | np.ndarray, resolution: int | None, method: str) -> tuple[torch.Tensor, Size]:
-        """One image as 3xHxW uint8 at its processing size, and its own upright size."""
-        rgb = to_rgb(image if isinstance(image, Image.Image) else array_to_image(image))
-        size = (rgb.height, rgb.width)
-        target = processing_size(size, resolution)
+    def resample(photo: Image.Image, size: Size, method: str) -> torch.Tensor:
+        """An RGB image as 3xHxW uint8 at `size`."""
         # One band at a time keeps a large photo's float copy small. The weights were trained on rounded pixels.
-        bands = (torch.from_numpy(np.array(rgb.getchannel(band)))[None, None].float() for band in "RGB")
-        return torch.cat([resize(band, target, method)[0].round().clamp(0, 255).byte() for band in bands]), size
+        bands = (torch.from_numpy(np.array(photo.getchannel(band)))[None, None].float() for band in "RGB")
+        return torch.cat([resize(band, size, method)[0].round().clamp(0, 255).byte() for band in bands])
+
+    def preprocess(
+        self, image: Image.Image | np.ndarray, resolution: int | None, method: str
+    ) -> tuple[torch.Tensor, Size]:
+        """One image as 3xHxW uint8 at its processing size, and its own upright size."""
+        photo = to_rgb(image)
+        size = (photo.height, photo.width)
+        return self.resample(photo, processing_size(size, resolution), method), size
 
     @staticmethod
     def postprocess(depth: torch.Tensor, size: Size, method: str) -> torch.Tensor:
-        """Bring a 1xHxW depth map to `size`, within [0, 1]."""
+        """Bring CxHxW maps to `size`, within [0, 1]."""
         return resize(depth[None], size, method)[0].clamp(0, 1)
 
     @staticmethod

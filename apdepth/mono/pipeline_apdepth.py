@@ -5,11 +5,11 @@ So those modules may import only what diffusers, transformers and torch already 
 """
 
 import json
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,7 +21,9 @@ from diffusers.utils import BaseOutput
 from torch.nn.functional import pad as pad_edges
 from transformers import DepthAnythingForDepthEstimation
 
-from apdepth.mono.image_processor import RESAMPLE_MODES, ApDepthImageProcessor, ImageInput, Size
+from apdepth.io.atomic import staged_files
+from apdepth.mono.ensemble import merge_views
+from apdepth.mono.image_processor import RESAMPLE_MODES, ApDepthImageProcessor, ImageInput, Size, round_up
 from apdepth.mono.prior_scaling import disparity_to_depth, prior_input, prior_output, size_name, use_original_positions
 from apdepth.mono.standalone import forget_origin, single_file_source
 
@@ -35,9 +37,11 @@ class ApDepthOutput(BaseOutput):
     Args:
         prediction: Relative depth in [0, 1], 0 near and 1 far, as float32: NxHxWx1 for `"np"` and Nx1xHxW for `"pt"`.
             A list of N maps when their sizes differ.
+        uncertainty: With an `ensemble_size` above 1, the views' standard deviation, in the same form and units.
     """
 
     prediction: Maps
+    uncertainty: Maps | None = None
 
 
 class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
@@ -152,11 +156,17 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
         decoded = self.vae.decode((latent / self.vae.config.scaling_factor).to(self.vae.dtype)).sample
         return decoded.float().mean(1, keepdim=True)
 
-    def _depth(self, image: torch.Tensor, pad: bool) -> torch.Tensor:
+    def depth(self, image: torch.Tensor, pad: bool = True) -> torch.Tensor:
+        """All the stages: Bx1xHxW depth in [0, 1]."""
         height, width = _size(image)
         inputs = [self.prior_map(image), image]
         if pad or min(height, width) < self.vae_scale_factor:
-            margins = (0, -width % self.vae_scale_factor, 0, -height % self.vae_scale_factor)
+            margins = (
+                0,
+                round_up(width, self.vae_scale_factor) - width,
+                0,
+                round_up(height, self.vae_scale_factor) - height,
+            )
             inputs = [pad_edges(pixels, margins, mode="replicate") for pixels in inputs]
         depth = self.decode(self.predict_latent(*map(self.encode, inputs)))[..., :height, :width]
         return (_require_finite(depth, "depth prediction").clamp(-1, 1) + 1) / 2
@@ -170,6 +180,8 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
         match_input_resolution: bool = True,
         resample_method: str = "bilinear",
         batch_size: int = 1,
+        ensemble_size: int = 1,
+        output_uncertainty: bool = True,
         output_type: str = "np",
         pad: bool = True,
         return_dict: bool = True,
@@ -183,22 +195,28 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
             match_input_resolution: Whether to resize each map back to its image's size.
             resample_method: `"bilinear"`, `"bicubic"` or `"nearest"`.
             batch_size: How many images of one processing size run together.
+            ensemble_size: Above 1, merge that many mirrored and rescaled views.
+            output_uncertainty: Whether an ensemble also returns its spread.
             output_type: `"np"` or `"pt"`.
             pad: `False` reproduces the published code, which drops the last rows and columns of a size that is not a
                 multiple of 8 and stretches the rest, so that edges drift.
 
         Returns:
-            An `ApDepthOutput`, or a tuple of its prediction when `return_dict` is false.
+            An `ApDepthOutput`, or a tuple of its fields when `return_dict` is false.
         """
         _require_choice("output_type", output_type, ["np", "pt"])
         pixels, sizes = self._prepare(image, processing_resolution, resample_method)
-        batched = self.predict_prepared(pixels, batch_size, pad)
+        batched = self.predict_prepared(pixels, batch_size, pad, ensemble_size)
         maps = [
             self.image_processor.postprocess(depth, size, resample_method) if match_input_resolution else depth
             for depth, size in zip(batched, sizes, strict=True)
         ]
-        prediction = _collect(maps, output_type)
-        return ApDepthOutput(prediction=prediction) if return_dict else (prediction,)
+        prediction = _collect([values[:1] for values in maps], output_type)
+        has_spread = output_uncertainty and ensemble_size > 1
+        uncertainty = _collect([values[1:] for values in maps], output_type) if has_spread else None
+        return (
+            ApDepthOutput(prediction=prediction, uncertainty=uncertainty) if return_dict else (prediction, uncertainty)
+        )
 
     @torch.no_grad()
     def predict_prior(self, image: ImageInput | Sequence[ImageInput], processing_resolution: int | None = None) -> Maps:
@@ -209,16 +227,31 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
         return _collect([prior_output(d[None], size, scaling)[0] for d, size in zip(batched, sizes, strict=True)], "np")
 
     @torch.no_grad()
-    def predict_prepared(self, pixels: list[torch.Tensor], batch_size: int = 1, pad: bool = True) -> list[torch.Tensor]:
-        """The 1xHxW depth of each result of `image_processor.preprocess`, for callers that resize on other threads."""
-        return self._in_batches(lambda batch: self._depth(batch, pad), pixels, batch_size)
+    def predict_prepared(
+        self, pixels: list[torch.Tensor], batch_size: int = 1, pad: bool = True, ensemble_size: int = 1
+    ) -> list[torch.Tensor]:
+        """The 1xHxW depth of each result of `image_processor.preprocess`, for callers that resize on other threads.
+
+        An ensemble adds its spread as a second channel.
+        """
+        _require_integer("ensemble_size", ensemble_size, minimum=1)
+        if ensemble_size == 1:
+            return self._in_batches(partial(self.depth, pad=pad), pixels, batch_size)
+        if not pad:
+            raise ValueError("An ensemble needs `pad=True`, since stretched views would not line up.")
+        return self._in_batches(partial(merge_views, self.depth, count=ensemble_size), pixels, batch_size)
+
+    def resolution(self, requested: int | None) -> int | None:
+        """The processing resolution that a call gets."""
+        resolution = self.config.default_processing_resolution if requested is None else requested
+        _require_integer("processing_resolution", resolution or 0, minimum=0)
+        return resolution
 
     def _prepare(
         self, image: ImageInput | Sequence[ImageInput], resolution: int | None, method: str
     ) -> tuple[list[torch.Tensor], list[Size]]:
-        resolution = self.config.default_processing_resolution if resolution is None else resolution
+        resolution = self.resolution(resolution)
         _require_choice("resample_method", method, list(RESAMPLE_MODES))
-        _require_integer("processing_resolution", resolution or 0, minimum=0)
         prepared = [
             self.image_processor.preprocess(one, resolution, method) for one in self.image_processor.unbatch(image)
         ]
@@ -268,14 +301,8 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
         if kwargs.get("push_to_hub"):
             super().save_pretrained(str(save_directory), **kwargs)
             return
-        Path(save_directory).mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=save_directory) as scratch:
-            super().save_pretrained(scratch, **kwargs)
-            # Nothing is replaced until everything is written, and the index, which marks a pipeline, comes last.
-            files = [path.relative_to(scratch) for path in Path(scratch).rglob("*") if path.is_file()]
-            for file in sorted(files, key=lambda path: path.name == self.config_name):
-                Path(save_directory, file).parent.mkdir(exist_ok=True)
-                Path(scratch, file).replace(Path(save_directory, file))
+        with staged_files(Path(save_directory), last=self.config_name) as scratch:
+            super().save_pretrained(str(scratch), **kwargs)
 
     def save_config(self, save_directory: str | Path, **kwargs: Any) -> None:
         super().save_config(save_directory, **kwargs)
@@ -310,7 +337,7 @@ def _collect(maps: list[torch.Tensor], output_type: str) -> Maps:
 
 
 def _require_finite(values: torch.Tensor, name: str) -> torch.Tensor:
-    if not values.isfinite().all():
+    if not torch.compiler.is_exporting() and not values.isfinite().all():
         raise ValueError(f"The {name} is not finite. Use float32 or bfloat16, and check that the weights are intact.")
     return values
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn.functional import interpolate
 
-from apdepth.mono.image_processor import Size, resize
+from apdepth.mono.image_processor import Size, resize, round_up
 
 PRIOR_SIZES = {384: "small", 768: "base", 1024: "large", 1536: "giant"}
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -22,15 +22,30 @@ def size_name(prior_config: Any) -> str:
     return PRIOR_SIZES.get(width, f"width-{width}")
 
 
+def _cubic_weights(side: int, count: int, device: torch.device) -> torch.Tensor:
+    """count x side: torch's bicubic resampling as a matrix, which unlike its `scale_factor` can be exported."""
+    centres = torch.arange(count, device=device) + 0.5
+    taps = torch.arange(-2, side + 2, device=device)
+    distance = ((centres * side / (centres[-1:] + 0.6) - 0.5)[:, None] - taps).abs()
+    inner = (1.25 * distance - 2.25) * distance * distance + 1
+    outer = -0.75 * (distance - 1) * (distance.clamp_max(2) - 2) ** 2
+    repeated_edges = taps.clamp(0, side - 1)[:, None] == torch.arange(side, device=device)
+    return torch.where(distance < 1, inner, outer) @ repeated_edges.float()
+
+
 def _position_table(module: Any, _tokens: torch.Tensor, height: int, width: int) -> torch.Tensor:
     table = module.position_embeddings
     side = math.isqrt(table.shape[1] - 1)
-    grid = (height // module.patch_size, width // module.patch_size)
-    if grid == (side, side):
-        return table
-    patches = table[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2).float()
-    patches = interpolate(patches, scale_factor=[(count + 0.1) / side for count in grid], mode="bicubic")
-    return torch.cat([table[:, :1], patches.flatten(2).mT.to(table.dtype)], 1)
+    rows, columns = (_cubic_weights(side, length // module.patch_size, table.device) for length in (height, width))
+    # The original leaves the table alone at its own size. A tensor keeps that choice in an exported graph.
+    is_native = (rows.sum().round() == side) & (columns.sum().round() == side)
+    rows, columns = (
+        torch.where(is_native, torch.eye(weights.shape[0], side, device=table.device), weights)
+        for weights in (rows, columns)
+    )
+    with torch.autocast(table.device.type, enabled=False):
+        patches = columns @ (rows @ table[0, 1:].float().reshape(side, -1)).unflatten(1, (side, -1))
+    return torch.cat([table[:, :1], patches.flatten(0, 1)[None].to(table.dtype)], 1)
 
 
 def use_original_positions(prior: Any) -> None:
@@ -43,7 +58,10 @@ def patch_grid(size: Size, prior_config: Any) -> Size:
     """Rows and columns of patches that keep an image's shape and total about as many as the prior was trained on."""
     native = (prior_config.backbone_config.image_size // prior_config.patch_size) ** 2
     patches = getattr(prior_config, "input_patches", native)
-    rows, columns = (min(max(round(side * math.sqrt(patches / math.prod(size))), 1), patches) for side in size)
+    scale = (
+        patches / torch.sym_float(size[0] * size[1])
+    ) ** 0.5  # The sym_ functions also take the free sizes of an export.
+    rows, columns = (torch.sym_min(torch.sym_max(math.floor(side * scale + 0.5), 1), patches) for side in size)
     return rows, columns
 
 
@@ -51,7 +69,7 @@ def prior_input(image: torch.Tensor, scaling: str, prior_config: Any) -> torch.T
     """Scale and resize Bx3xHxW images in [-1, 1] for the prior."""
     patch, size = prior_config.patch_size, (image.shape[-2], image.shape[-1])
     if scaling == "signed":
-        return interpolate(image, [-(-side // patch) * patch for side in size], mode="bilinear", align_corners=True)
+        return interpolate(image, [round_up(side, patch) for side in size], mode="bilinear", align_corners=True)
     rows, columns = patch_grid(size, prior_config)
     mean, std = (image.new_tensor(values)[:, None, None] for values in (_IMAGENET_MEAN, _IMAGENET_STD))
     return (resize(image, (rows * patch, columns * patch)) / 2 + 0.5 - mean) / std

@@ -1,48 +1,106 @@
-"""The files that hold one photo's depth: an array, a 16-bit PNG and a colour picture."""
+"""The files that hold one photo's results."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from apdepth.io.atomic import atomic_file
+from apdepth.io.colour import colourise
+from apdepth.io.images import read_image
+from apdepth.io.outputs import Content, write_output
 from apdepth.io.photo_search import Photo
+from apdepth.io.sparse_depth import SparseDepth
+from apdepth.io.surface_files import encode_surface
 from apdepth.mono.image_processor import ApDepthImageProcessor
+from apdepth.mono.photo_surfaces import PhotoSurfaces
 
-_ENDINGS = {"depth_npy": "_pred.npy", "depth_bw": "_pred.png", "depth_colored": "_pred_colored.png"}
-_PNG_EFFORT = 1  # The default takes several times as long, and saves little on smooth maps.
+LEGEND_FILE = "apdepth_outputs.json"
+MEANINGS = {
+    "depth_npy": "relative depth: 0 near, 1 far, with an unknown scale and shift",
+    "depth_bw": "relative depth: 0 near, 65535 far, with an unknown scale and shift",
+    "depth_colored": "relative depth, as colours",
+    "uncertainty": "the standard deviation of relative depth between the views of an ensemble",
+    "depth_m": "metres along the optical axis; each .json has the residual at the given points",
+    "point_cloud": "metres, or relative depth at an assumed range: each file's header says which",
+    "mesh": "metres, or relative depth at an assumed range: each file's header says which",
+}
 
 
 @dataclass(frozen=True)
 class ResultFiles:
     output_dir: Path
     color_map: str | None = "Spectral"
+    has_uncertainty: bool = False
+    sparse_depth: SparseDepth | None = None
+    surfaces: PhotoSurfaces | None = None
 
     def __post_init__(self) -> None:
         if self.color_map is not None:  # An unknown name fails here, before any work.
-            ApDepthImageProcessor.visualize_depth(np.zeros((1, 1)), color_map=self.color_map)
+            colourise(np.zeros((1, 1)), color_map=self.color_map)
 
     def folders(self) -> list[Path]:
-        return [self.output_dir / folder for folder in _ENDINGS]
+        return [self.output_dir / folder for folder in MEANINGS]
+
+    def write_legend(self) -> None:
+        """An array has no place for its unit, so one file gives each folder's."""
+        write_output(self.output_dir / LEGEND_FILE, (json.dumps(MEANINGS, indent=2) + "\n").encode())
 
     def paths(self, photo: Photo) -> dict[str, Path]:
-        wanted = (folder for folder in _ENDINGS if self.color_map is not None or folder != "depth_colored")
-        return {folder: self.output_dir / folder / f"{photo.name}{_ENDINGS[folder]}" for folder in wanted}
+        surfaces = self.surfaces or PhotoSurfaces()
+        endings = {
+            "depth_npy": ".npy",
+            "depth_bw": ".png",
+            "depth_colored": self.color_map and "_colored.png",
+            "uncertainty": self.has_uncertainty and ".npy",
+            "depth_m": self.sparse_depth and ".npy",
+            "point_cloud": surfaces.point_cloud and f".{surfaces.point_cloud}",
+            "mesh": surfaces.mesh and f".{surfaces.mesh}",
+        }
+        return {
+            kind: self.output_dir / kind / f"{photo.name}_pred{ending}" for kind, ending in endings.items() if ending
+        }
 
     def are_finished(self, photo: Photo) -> bool:
-        """Whether all are there and none is older than the photo."""
+        """Whether all are there and none is older than the photo or its points."""
         try:
-            return min(path.stat().st_mtime for path in self.paths(photo).values()) >= photo.path.stat().st_mtime
-        except OSError:
+            inputs = [photo.path, *([self.sparse_depth.file_for(photo)] if self.sparse_depth else [])]
+            return min(map(_modified, self.paths(photo).values())) >= max(map(_modified, inputs))
+        except (OSError, ValueError):
             return False
 
-    def write(self, photo: Photo, depth: np.ndarray) -> None:
+    def write(self, photo: Photo, depth: np.ndarray, uncertainty: np.ndarray | None = None) -> str | None:
+        """Returns what the user should know about the result. Nothing is written if the points are refused."""
         paths = self.paths(photo)
-        with atomic_file(paths["depth_npy"]) as scratch:
-            np.save(scratch, depth)
-        with atomic_file(paths["depth_bw"]) as scratch:
-            ApDepthImageProcessor.export_depth_to_16bit_png(depth)[0].save(scratch, compress_level=_PNG_EFFORT)
+        contents, report = self._geometry(photo, depth, paths) if self.sparse_depth or self.surfaces else ({}, None)
+        for path, content in contents.items():
+            write_output(path, content)
+        write_output(paths["depth_npy"], depth)
+        write_output(paths["depth_bw"], ApDepthImageProcessor.export_depth_to_16bit_png(depth)[0], MEANINGS["depth_bw"])
         if self.color_map is not None:
-            with atomic_file(paths["depth_colored"]) as scratch:
-                picture = ApDepthImageProcessor.visualize_depth(depth, color_map=self.color_map)[0]
-                picture.save(scratch, compress_level=_PNG_EFFORT)
+            write_output(paths["depth_colored"], colourise(depth, color_map=self.color_map), MEANINGS["depth_colored"])
+        if uncertainty is not None:
+            write_output(paths["uncertainty"], uncertainty)
+        return report
+
+    def _geometry(self, photo: Photo, depth: np.ndarray, paths: dict[str, Path]) -> tuple[dict[Path, Content], str]:
+        image, reports = read_image(photo.path), []
+        contents: dict[Path, Content] = {}
+        if self.sparse_depth:
+            from apdepth.geometry.completion import complete_depth  # SciPy's spatial module is slow to import.
+
+            completion = complete_depth(depth, self.sparse_depth.read(photo, depth.shape), image)
+            depth = contents[paths["depth_m"]] = completion.depth
+            record = json.dumps({"values": "metres", **completion.figures()}, indent=2) + "\n"
+            contents[paths["depth_m"].with_suffix(".json")] = record.encode()
+            reports.append(str(completion))
+        if self.surfaces:
+            surface, note = self.surfaces.lift(photo.path, np.asarray(image), depth, is_metric=bool(self.sparse_depth))
+            for kind in paths.keys() & {"point_cloud", "mesh"}:
+                contents[paths[kind]] = encode_surface(surface, paths[kind].suffix, kind == "mesh", note)
+            reports.append(f"3D in {note}")
+        return contents, ". ".join(reports)
+
+
+def _modified(path: Path) -> float:
+    return path.stat().st_mtime

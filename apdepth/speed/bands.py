@@ -47,7 +47,7 @@ def convolve_rows(
 
 
 def convolve_dilated(layer: torch.nn.Conv2d, maps: torch.Tensor) -> torch.Tensor:
-    """A dilated layer acts on d x d interleaved images. Laid side by side with zeros between, they are one plain one."""
+    """A dilated layer acts on d x d interleaved images. Side by side, with zeros between, they are one image."""
     gap, (count, _, height, width) = layer.dilation[0], maps.shape
     rows, columns = ((side + gap - 1) // gap + 1 for side in (height, width))
     padded = pad(maps, (0, columns * gap - width, 0, rows * gap - height))

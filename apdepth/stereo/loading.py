@@ -10,6 +10,7 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from apdepth.io.devices import resolve_device, resolve_dtype
 from apdepth.io.repository import Repository
+from apdepth.speed import tune
 from apdepth.stereo import StereoModel
 from apdepth.stereo.conversion import load_original
 
@@ -43,6 +44,8 @@ def load_stereo(
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
     trust_remote_code: bool = False,
+    *,
+    tuned: bool = True,
 ) -> StereoModel:
     """Load a stereo model whole, ready for `apdepth.match_stereo`.
 
@@ -51,13 +54,21 @@ def load_stereo(
         device: By default, the best that is available.
         dtype: float32 by default.
         trust_remote_code: Run the code that comes with a model of a type that is not installed.
+        tuned: `False` leaves every layer as torch defines it.
     """
     target, precision = resolve_device(device), resolve_dtype(dtype)
     location = BUNDLED if model is None or model == "mini" else model if isinstance(model, str) else Path(model)
+    loaded = _read(location, precision, trust_remote_code).to(target)
+    if tuned:
+        tune(loaded)
+    return loaded
+
+
+def _read(location: str | Path, precision: torch.dtype, trust_remote_code: bool) -> StereoModel:
     if (file := Path(location).expanduser()).is_file():
-        return load_original(file, precision).to(target)
+        return load_original(file, precision)
     repository = Repository(location)
     try:
-        return repository.load(_model_class(repository, trust_remote_code), dtype=precision).to(target)
+        return repository.load(_model_class(repository, trust_remote_code), dtype=precision)
     except StrictDataclassError as error:
         raise ValueError(f"The config.json of {repository} is not valid: {error.__cause__ or error}") from error

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from apdepth.geometry.cameras import StereoCamera
 from apdepth.io.images import read_image
-from apdepth.io.pixels import array_to_image, to_rgb
+from apdepth.io.pixels import to_rgb
 from apdepth.stereo.modeling_stereo import StereoModel
 from apdepth.stereo.pair_survey import survey_pair, working_scale
 from apdepth.stereo.stereo_ops import horizontal_flow, pixel_grid, warp
@@ -41,7 +41,7 @@ class StereoResult:
 def _as_image(view: View) -> Image.Image:
     if isinstance(view, str | PathLike):
         return read_image(view)
-    return to_rgb(view if isinstance(view, Image.Image) else array_to_image(np.asarray(view)))
+    return to_rgb(view if isinstance(view, Image.Image) else np.asarray(view))
 
 
 def _as_tensor(image: Image.Image, size: tuple[int, int]) -> Tensor:

@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from apdepth.geometry.cameras import StereoCamera
-from apdepth.io.atomic import atomic_file
 from apdepth.io.colour import colourise
+from apdepth.io.outputs import Content, write_output
 from apdepth.stereo.matching import StereoResult
 
 KITTI_SCALE = 256
@@ -27,22 +26,19 @@ def disparity_picture(disparity: np.ndarray) -> Image.Image:
     return colourise(disparity, far, max(near, far + 1), "Spectral_r")
 
 
-def write_result(result: StereoResult, camera: StereoCamera | None, prefix: Path) -> None:
-    """Write `<prefix>_disp.npy` and its companions."""
+def write_result(result: StereoResult, depth: np.ndarray | None, prefix: Path) -> None:
+    """Write `<prefix>_disp.npy` and its companions. `depth` is in metres."""
 
-    def write(ending: str, content: np.ndarray | Image.Image | None) -> None:
+    def write(ending: str, content: Content | None, meaning: str = "") -> None:
         path = prefix.with_name(prefix.name + ending)
         if content is None:  # An earlier run's file would not belong to the new disparity.
             path.unlink(missing_ok=True)
-            return
-        with atomic_file(path) as scratch:
-            if isinstance(content, np.ndarray):
-                np.save(scratch, content)
-            else:
-                content.save(scratch, compress_level=1)
+        else:
+            write_output(path, content, meaning)
 
-    write("_disp.png", kitti_picture(result.disparity))
-    write("_disp_colored.png", disparity_picture(result.disparity))
-    write("_occlusion.png", None if result.occluded is None else Image.fromarray(result.occluded * np.uint8(255)))
-    write("_depth_m.npy", None if camera is None else result.depth(camera))
+    occlusion = None if result.occluded is None else Image.fromarray(result.occluded * np.uint8(255))
+    write("_disp.png", kitti_picture(result.disparity), "disparity in 1/256 pixels; 0 is unknown")
+    write("_disp_colored.png", disparity_picture(result.disparity), "disparity, as colours")
+    write("_occlusion.png", occlusion, "255 where the right view does not confirm the disparity")
+    write("_depth_m.npy", depth)
     write("_disp.npy", result.disparity)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from apdepth.geometry.cameras import StereoCamera
+from apdepth.geometry.cameras import Intrinsics, StereoCamera
 from apdepth.io.calibration import read_calibration
 from apdepth.io.lists import numbered_lines
 from apdepth.io.roots import NamedBytes
@@ -66,7 +66,7 @@ class _Settings:
         )
 
 
-def _from_yaml(settings: _Settings, unit: str | None) -> tuple[StereoCamera, float | None]:
+def _from_yaml(settings: _Settings, unit: str | None) -> StereoCamera:
     fx, baseline, doffs = map(float, settings.rig())
     if not (fx > 0 and 0 < baseline < math.inf):
         raise ValueError(
@@ -76,8 +76,30 @@ def _from_yaml(settings: _Settings, unit: str | None) -> tuple[StereoCamera, flo
     # OpenCV measures in whatever unit the chessboard's squares were given in.
     if unit is None and baseline > _LONGEST_LIKELY_BASELINE and "baselinem" not in settings.values:
         raise ValueError(f"{settings.path} gives a baseline of {baseline:g} and no unit. Pass --calib_unit m, cm or mm")
+    return StereoCamera(fx, baseline * _METRES[unit or "m"], doffs)
+
+
+def _open(path: Path) -> tuple[NamedBytes, _Settings | None, float | None]:
+    """The file, its settings if it is YAML, and the image width that it states."""
+    with path.open("rb") as stream:
+        content = stream.read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        raise ValueError(f"{path} is larger than 1 MB, so it is not a calibration file")
+    lines = "\n".join(line for _, line in numbered_lines(NamedBytes(content, str(path))))
+    if _KITTI_OR_MIDDLEBURY.search(lines):
+        stated = _STATED_WIDTH.search(lines)
+        return NamedBytes(content, str(path)), None, float(stated[1]) if stated else None
+    settings = _Settings(path, content.decode("utf-8-sig"))
     width = settings.numbers(1, "imagewidth", "width") or settings.numbers(2, "imagesize", "size")
-    return StereoCamera(fx, baseline * _METRES[unit or "m"], doffs), width[0] if width else None
+    return NamedBytes(content, str(path)), settings, width[0] if width else None
+
+
+def _require_width(path: Path, stated: float | None, actual: int) -> None:
+    if stated and abs(stated - actual) > 1:
+        raise ValueError(
+            f"{path} is for images {stated:g} px wide, and these are {actual}. If they were resized, scale the focal "
+            "length alike and pass it with --focal_length (for a stereo pair, with --doffs and --baseline)"
+        )
 
 
 def read_camera(path: str | Path, size: tuple[int, int] | None = None, unit: str | None = None) -> StereoCamera:
@@ -88,23 +110,39 @@ def read_camera(path: str | Path, size: tuple[int, int] | None = None, unit: str
         unit: `m`, `cm` or `mm`, for a YAML file's baseline. Without it, one of up to 2 is taken to be in metres.
     """
     path = Path(path)
-    with path.open("rb") as stream:
-        content = stream.read(_MAX_BYTES + 1)
-    if len(content) > _MAX_BYTES:
-        raise ValueError(f"{path} is larger than 1 MB, so it is not a calibration file")
-    lines = "\n".join(line for _, line in numbered_lines(NamedBytes(content, str(path))))
-    settings = None if _KITTI_OR_MIDDLEBURY.search(lines) else _Settings(path, content.decode("utf-8-sig"))
+    content, settings, width = _open(path)
     if unit and (settings is None or "baselinem" in settings.values):
         raise ValueError(f"{path} has its own unit, so leave out --calib_unit")
     if settings:
-        camera, width = _from_yaml(settings, unit)
+        camera = _from_yaml(settings, unit)
     else:
-        numbers, stated = read_calibration(NamedBytes(content, str(path))), _STATED_WIDTH.search(lines)
+        numbers = read_calibration(content)
         camera = StereoCamera(numbers["fx"], numbers["baseline_m"], numbers["doffs"])
-        width = float(stated[1]) if stated else None
-    if size and width and abs(width - size[0]) > 1:
-        raise ValueError(
-            f"{path} is for images {width:g} px wide, and these are {size[0]}. If they were resized, scale the focal "
-            "length and doffs alike, and pass them with --focal_length, --doffs and --baseline"
-        )
+    if size:
+        _require_width(path, width, size[0])
     return camera
+
+
+def read_intrinsics(path: str | Path, size: tuple[int, ...]) -> Intrinsics:
+    """The left or only camera of a calibration file, for images of (height, width). Distortion is not undone."""
+    path = Path(path)
+    content, settings, width = _open(path)
+    if settings is None:
+        numbers = read_calibration(content)
+        intrinsics = Intrinsics(numbers["fx"], numbers["fy"], numbers["cx"], numbers["cy"])
+    elif matrix := settings.numbers(12, "p1", "pl", "pleft") or settings.numbers(9, "cameramatrix", "k", "m1", "k1"):
+        (fx, _, cx), (_, fy, cy) = np.reshape(matrix, (3, -1))[:2, :3].tolist()
+        intrinsics = Intrinsics(fx, fy, cx, cy)
+    elif q := settings.numbers(16, "q"):
+        intrinsics = Intrinsics(q[11], q[11], -q[3], -q[7])
+    elif focal := settings.numbers(1, "focallength", "fx"):
+        centred = vars(Intrinsics.centred(focal[0], size))
+        intrinsics = Intrinsics(**{name: (settings.numbers(1, name) or [value])[0] for name, value in centred.items()})
+    else:
+        raise ValueError(
+            f"{path} has no camera. It needs camera_matrix, P1 or Q from OpenCV, or `focal_length: PIXELS`"
+        )
+    _require_width(path, width, size[1])
+    if min(intrinsics.fx, intrinsics.fy) <= 0:
+        raise ValueError(f"{path} gives a focal length that is not positive")
+    return intrinsics

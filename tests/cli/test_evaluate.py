@@ -13,7 +13,7 @@ from diffusers import DDIMScheduler, MarigoldDepthPipeline
 from PIL import Image
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer, DPTImageProcessorPil
 
-from apdepth.cli import evaluate, main
+from apdepth.cli import main
 from apdepth.data import load_depth_dataset
 from apdepth.data.sources import SOURCES
 from apdepth.data.sources.source import Split
@@ -277,8 +277,8 @@ def test_flags_that_make_no_sense_are_refused(run, data, flags, message):
 
 
 def test_without_the_extra_it_says_what_to_install(run, data, monkeypatch):
-    monkeypatch.setattr(evaluate, "find_spec", lambda name: None)
-    assert "pip install 'apdepth[eval]'" in run(data, "--model", "mini")
+    monkeypatch.setattr("apdepth.io.extras.find_spec", lambda name: None)
+    assert "pip install '.[eval]'" in run(data, "--model", "mini")
 
 
 def test_two_processes_score_each_image_once_and_agree_with_one(run, data, model, tmp_path):

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import subprocess
@@ -6,9 +7,10 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import ExifTags, Image
+from plyfile import PlyData
 
-from apdepth import read_image
+from apdepth import points_of, predict_tiled, read_image
 from apdepth.cli import main
 from apdepth.mono.building import tiny_pipeline
 
@@ -47,7 +49,8 @@ def assert_equals_python(photos, output_dir, **options):
 def test_the_three_outputs(arguments, photos, tmp_path):
     assert main([*arguments, "--batch_size", "3"]) == 0
     assert_equals_python(photos, tmp_path / "out")
-    assert sum(path.is_file() for path in (tmp_path / "out").rglob("*")) == 3 * len(PHOTOS)
+    assert sum(path.is_file() for path in (tmp_path / "out").rglob("*")) == 3 * len(PHOTOS) + 1
+    assert "relative depth" in json.loads((tmp_path / "out/apdepth_outputs.json").read_text())["depth_npy"]
     depth = np.load(tmp_path / "out/depth_npy/trip/café_pred.npy")
     assert (depth.dtype, depth.shape) == (np.float32, (33, 21))
     assert_array_equal(Image.open(tmp_path / "out/depth_bw/trip/café_pred.png"), np.floor(depth * 65535))
@@ -98,6 +101,56 @@ def test_a_bad_option_writes_nothing(arguments, tmp_path, capsys, option):
     assert main([*arguments, option, "misspelt"]) == 1
     assert "misspelt" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_metres_from_each_form_of_points(arguments, photos, tmp_path, capsys):
+    arguments[1] = str(photos / "a.png")
+    truth = 2 + 3 * tiny_pipeline()(read_image(photos / "a.png")).prediction[0, ..., 0]
+    sparse = np.where(np.random.default_rng(0).random(truth.shape) < 0.03, truth, 0)
+    (tmp_path / "points").mkdir()
+    np.save(tmp_path / "points/a.npy", sparse)
+    np.savetxt(tmp_path / "a.CSV", points_of(sparse), delimiter=";")
+    Image.fromarray((sparse * 1000).round().astype(np.uint16)).save(tmp_path / "a.png")
+    assert main([*arguments, "--sparse_depth", str(tmp_path / "a.png")]) == 1
+    assert "--sparse_depth_scale" in capsys.readouterr().err
+    assert not (tmp_path / "out/depth_npy").exists()
+    for name, *flags in [["points"], ["a.CSV", "--point_cloud", "ply"], ["a.png", "--sparse_depth_scale", "1000"]]:
+        assert main([*arguments, "--sparse_depth", str(tmp_path / name), *flags]) == 0
+        assert "residual of 0.0%" in capsys.readouterr().out
+        assert_allclose(np.load(tmp_path / "out/depth_m/a_pred.npy"), truth, rtol=2e-3)
+    assert "metres; field of view 60 degrees, assumed" in PlyData.read(tmp_path / "out/point_cloud/a_pred.ply").comments
+
+
+@pytest.mark.parametrize(
+    ("flags", "camera"),
+    [
+        ("", "40 degrees, from EXIF"),
+        ("--field_of_view 75", "75 degrees, given"),
+        ("--focal_length 30", "90 degrees, given"),
+        ("--calib camera.yml", "53 degrees, given"),
+    ],
+)
+def test_a_surface_states_its_assumptions(arguments, tmp_path, monkeypatch, flags, camera):
+    monkeypatch.chdir(tmp_path)
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.FocalLengthIn35mmFilm] = 50
+    Image.new("RGB", (60, 40)).save("lens.jpg", exif=exif)
+    (tmp_path / "camera.yml").write_text("camera_matrix: !!opencv-matrix\n  data: [60, 0, 30, 0, 60, 20, 0, 0, 1]\n")
+    arguments[1] = "lens.jpg"
+    assert main([*arguments, "--mesh", "PLY", *flags.split()]) == 0
+    note = f"relative depth, assumed to span 1 to 4 m; field of view {camera}"
+    assert note in PlyData.read("out/mesh/lens_pred.ply").comments
+
+
+def test_tiles_and_ensembles_equal_python(arguments, photos, tmp_path):
+    pipeline, photo = tiny_pipeline(), read_image(photos / "a.png")
+    assert main([*arguments, "--tiles", "2", "--processing_resolution", "32"]) == 0
+    assert_allclose(
+        np.load(tmp_path / "out/depth_npy/a.png_pred.npy"), predict_tiled(pipeline, photo, 2, 32), atol=1e-3
+    )
+    assert main([*arguments, "--ensemble_size", "3"]) == 0
+    expected = pipeline(photo, ensemble_size=3).uncertainty[0, ..., 0]
+    assert_allclose(np.load(tmp_path / "out/uncertainty/a.png_pred.npy"), expected, atol=1e-3)
 
 
 def test_help_does_not_import_torch():

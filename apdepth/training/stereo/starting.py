@@ -36,7 +36,7 @@ def starting_model(recipe: StereoRecipe, checkpoint: Path | None) -> tuple[Stere
     `architecture` may add networks to a trained model, as each of UnOS's modes does to the one before.
     """
     source = checkpoint or recipe.init_checkpoint or recipe.pretrained_model_name_or_path
-    trained = load_stereo(source, "cpu", trust_remote_code=recipe.trust_remote_code) if source else None
+    trained = load_stereo(source, "cpu", trust_remote_code=recipe.trust_remote_code, tuned=False) if source else None
     if trained is not None and (checkpoint or not recipe.architecture):
         model, new = trained, set()
     elif recipe.architecture:

@@ -1,0 +1,34 @@
+"""`apdepth export`: a model as ONNX."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from apdepth.cli.model_options import add_checkpoint_options
+from apdepth.io.extras import require_extra
+
+
+def add_parser(subparsers: Any) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = subparsers.add_parser(
+        "export", help="write a model as ONNX", description="Write a float32 ONNX model with free height and width."
+    )
+    parser.add_argument("output", type=Path, metavar="FILE.onnx")
+    add_checkpoint_options(parser)
+    parser.add_argument("--stereo", action="store_true", help="--model is a stereo model (default: the bundled one)")
+    return parser
+
+
+def run(options: argparse.Namespace) -> int:
+    require_extra("onnx")
+    if options.stereo and (options.prior or options.base):
+        raise ValueError("a stereo model takes no --prior or --base")
+
+    import apdepth
+
+    if options.stereo:
+        model = apdepth.load_stereo(options.model, "cpu")
+    else:
+        model = apdepth.load(options.model, options.prior, "cpu", base=options.base)
+    apdepth.export_onnx(model, options.output)
+    print(f"Wrote {options.output}")
+    return 0

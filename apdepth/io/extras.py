@@ -1,0 +1,10 @@
+"""Features whose libraries are installed on request."""
+
+from importlib.util import find_spec
+
+_MODULES = {"eval": ("datasets", "cv2"), "3d": ("trimesh",), "video": ("av", "cv2"), "onnx": ("onnx", "onnxscript")}
+
+
+def require_extra(extra: str) -> None:
+    if not all(map(find_spec, _MODULES[extra])):
+        raise OSError(f"this needs the {extra} extra. In the project's folder, run: pip install '.[{extra}]'")

@@ -1,0 +1,24 @@
+"""Writing one result file, atomically."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, PngImagePlugin
+
+from apdepth.io.atomic import atomic_file
+
+Content = np.ndarray | Image.Image | bytes
+
+
+def write_output(path: Path, content: Content, meaning: str = "") -> None:
+    """An array as .npy, a picture as a PNG that carries `meaning`, or bytes as they are."""
+    with atomic_file(path) as scratch:
+        if isinstance(content, np.ndarray):
+            np.save(scratch, content)
+        elif isinstance(content, bytes):
+            scratch.write_bytes(content)
+        else:
+            text = PngImagePlugin.PngInfo()
+            text.add_text("Description", meaning)
+            # The default effort takes several times as long, and saves little on smooth maps.
+            content.save(scratch, pnginfo=text, compress_level=1)

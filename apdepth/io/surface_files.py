@@ -1,0 +1,35 @@
+"""PLY and GLB files."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from apdepth.io.extras import require_extra
+from apdepth.io.outputs import write_output
+
+
+def write_surface(path: str | PathLike[str], surface: Any, mesh: bool = False, note: str = "") -> None:
+    """Write what `unproject` gave, in the format of the path's suffix. `note`, one line, says what the units are."""
+    write_output(Path(path), encode_surface(surface, Path(path).suffix, mesh, note))
+
+
+def encode_surface(surface: Any, suffix: str, mesh: bool, note: str) -> bytes:
+    require_extra("3d")
+    import trimesh
+
+    suffix, colours, note = suffix.lower(), surface.colours, " ".join(note.split())
+    if suffix not in (".ply", ".glb"):
+        raise ValueError(f"a surface is written as .ply or .glb, not as {suffix!r}")
+    if mesh and not len(surface.faces):
+        raise ValueError("no three neighbouring pixels have a usable depth, so there is no mesh")
+    if suffix == ".glb":  # glTF's vertex colours are linear.
+        colours = (255 * np.linspace(0, 1, 256) ** 2.2).round().astype(np.uint8)[colours]
+    if mesh:
+        geometry = trimesh.Trimesh(surface.vertices, surface.faces, vertex_colors=colours, process=False)
+    else:
+        geometry = trimesh.PointCloud(surface.vertices, colours)
+    if suffix == ".glb":
+        return trimesh.Scene(geometry, metadata={"depth": note}).export(file_type="glb")
+    return geometry.export(file_type="ply").replace(b"element", f"comment {note}\nelement".encode(), 1)

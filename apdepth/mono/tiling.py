@@ -1,0 +1,82 @@
+"""High resolution: overlapping tiles give the edges, and one pass over the whole image gives the layout."""
+
+import math
+from itertools import product
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
+
+from apdepth.io.pixels import to_rgb
+from apdepth.mono.ensemble import align
+from apdepth.mono.image_processor import Size, processing_size, resize
+from apdepth.mono.pipeline_apdepth import ApDepthPipeline
+
+_OVERLAP = 1 / 3
+_CELLS = 16
+"""A tile follows the whole image at this many places along its longer side."""
+_STIFFNESS = 0.01**2
+"""Where a tile varies less than this, the whole image cannot tell its scale."""
+
+
+def tiled_sizes(size: Size, resolution: int | None, tiles: int) -> tuple[Size, Size]:
+    """The size of one pass, and of the canvas that `tiles` x `tiles` of them cover. Photos are not enlarged."""
+    if tiles < 1:
+        raise ValueError(f"`tiles` must be at least 1, not {tiles}.")
+    tile = processing_size(size, resolution)
+    longer = min(max(size), int(max(tile) * (tiles - (tiles - 1) * _OVERLAP)))
+    return tile, processing_size(size, longer) if longer > max(tile) else tile
+
+
+def predict_tiled(
+    pipeline: ApDepthPipeline, image: Image.Image | np.ndarray, tiles: int = 3, processing_resolution: int | None = None
+) -> np.ndarray:
+    """HxW relative depth from at most `tiles` x `tiles` passes and one over the whole image."""
+    processor = pipeline.image_processor
+    photo = to_rgb(image)
+    size = (photo.height, photo.width)
+    tile, canvas = tiled_sizes(size, pipeline.resolution(processing_resolution), tiles)
+    depth = predict_canvas(pipeline, processor.resample(photo, canvas, "bilinear"), tile)
+    return processor.postprocess(depth, size, "bilinear")[0].numpy()
+
+
+def predict_canvas(pipeline: ApDepthPipeline, pixels: torch.Tensor, tile: Size) -> torch.Tensor:
+    """1xHxW depth for 3xHxW uint8 `pixels`, in passes of the size `tile`."""
+
+    def predict(part: torch.Tensor) -> torch.Tensor:
+        return pipeline.predict_prepared([part])[0][None].cpu()
+
+    height, width = pixels.shape[1:]
+    whole = resize(predict(resize(pixels[None].float(), tile)[0].round().byte()), (height, width))
+    if (height, width) == tile:
+        return whole[0]
+    feather = torch.outer(*(torch.sin(torch.pi * (torch.arange(side) + 0.5) / side) ** 2 for side in tile))
+    total, weight = torch.zeros_like(whole), torch.zeros_like(whole)
+    for top, left in product(_starts(height, tile[0]), _starts(width, tile[1])):
+        window = np.s_[..., top : top + tile[0], left : left + tile[1]]
+        total[window] += feather * _follow(predict(pixels[window]), whole[window])
+        weight[window] += feather
+    return (total / weight)[0].clamp(0, 1)
+
+
+def _starts(extent: int, side: int) -> list[int]:
+    steps = math.ceil((extent - side) / (side * (1 - _OVERLAP) + 1))
+    return np.linspace(0, extent - side, steps + 1).round().astype(int).tolist()
+
+
+def _follow(detail: torch.Tensor, whole: torch.Tensor) -> torch.Tensor:
+    """Fit a smoothly varying scale and shift from a tile to the whole pass: a guided filter (He et al., ECCV 2010)."""
+    size = (detail.shape[-2], detail.shape[-1])
+
+    def smooth(cells: torch.Tensor) -> torch.Tensor:
+        return avg_pool2d(cells, 3, 1, 1, count_include_pad=False)
+
+    def local_mean(values: torch.Tensor) -> torch.Tensor:
+        return smooth(adaptive_avg_pool2d(values, processing_size(size, _CELLS)))
+
+    detail = align(detail, whole)
+    detail_mean, whole_mean = local_mean(detail), local_mean(whole)
+    covariance = local_mean(detail * whole) - detail_mean * whole_mean
+    scale = (covariance + _STIFFNESS) / (local_mean(detail * detail) - detail_mean**2 + _STIFFNESS)
+    return resize(smooth(scale), size) * detail + resize(smooth(whole_mean - scale * detail_mean), size)
