@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint
+.PHONY: run test demo lint
 
 run: $(VENV)/.installed
-	$(BIN)/apdepth predict examples --output_dir output
+	$(BIN)/apdepth predict examples/*.jpg --output_dir output
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
+
+demo: $(VENV)/.installed-demo
+	$(BIN)/python spaces/app.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

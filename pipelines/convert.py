@@ -24,7 +24,7 @@ def main() -> None:
     require_vacant(options.output_dir)
     pipeline = apdepth.load(options.model, options.prior, "cpu", options.dtype, base=options.base)
     is_bundled = options.model in (None, "mini") and options.prior is None
-    export_pipeline(pipeline, options.output_dir, options.card or CARDS / ("mini.md" if is_bundled else "converted.md"))
+    export_pipeline(pipeline, options.output_dir, options.card or CARDS / ("mini.md" if is_bundled else "apdepth.md"))
     print(f"Wrote {options.output_dir}")
 
 

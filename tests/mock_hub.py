@@ -57,7 +57,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _route(self):
         path = unquote(urlsplit(self.path).path)
-        match = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(\w+)/[^/]+/?(.*))?", path)
+        match = re.fullmatch(r"(?:/api/models|/api/spaces|/spaces)?/([^/]+/[^/]+)(?:/(\w+)/[^/]+/?(.*))?", path)
         return match.groups() if match else (None, None, None)
 
     def do_GET(self):
@@ -87,7 +87,8 @@ class _Handler(BaseHTTPRequestHandler):
             repo_id = f"{request.get('organization') or 'user'}/{request['name']}"
             self.server.repos.setdefault(repo_id, {})
             self.server.private.setdefault(repo_id, request.get("private") or request.get("visibility") == "private")
-            return self._reply({"url": f"{self.server.url}/{repo_id}"})
+            kind = "spaces/" if request.get("type") == "space" else ""
+            return self._reply({"url": f"{self.server.url}/{kind}{repo_id}"})
         repo_id, action, _ = self._route()
         if action == "preupload":
             files = json.loads(body)["files"]
