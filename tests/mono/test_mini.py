@@ -1,0 +1,93 @@
+"""The bundled weights. These tests download the backbone once."""
+
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import apdepth
+from apdepth.data import load_depth_dataset
+from apdepth.evaluation import score_depth
+from apdepth.mono.loading import BUNDLED
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def mini():
+    return apdepth.load(device="cpu")
+
+
+def example(name):
+    return apdepth.read_image(ROOT / "examples" / f"{name}.jpg")
+
+
+@pytest.mark.parametrize(
+    ("name", "points"),  # (x, y), from near to far
+    [
+        ("astronaut", [(380, 430), (225, 120), (330, 50)]),
+        ("cat", [(260, 240), (430, 130)]),
+        ("coffee", [(290, 185), (560, 30)]),
+        ("motorcycle", [(370, 480), (390, 200), (230, 30)]),
+        ("rocket", [(321, 300), (380, 80)]),
+    ],
+)
+def test_the_examples_are_in_the_right_order(mini, name, points):
+    depth = mini(example(name)).prediction[0, ..., 0]
+    assert min(np.diff([depth[y, x] for x, y in points])) > 0.05
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2000, 3), (3, 2000)])
+def test_extreme_shapes(mini, size):
+    assert mini(example("cat").resize(size)).prediction.shape == (1, *size[::-1], 1)
+
+
+def test_a_saved_copy_with_a_rescaled_prior_gives_the_same_depth(mini, tmp_path):
+    mini.save_pretrained(tmp_path)
+    prior = apdepth.load_prior(tmp_path / "prior")
+    for tensor in prior.head.conv3.parameters():
+        tensor.data *= 150
+    swapped, image = apdepth.load(tmp_path, prior, "cpu", tuned=False), example("coffee")
+    assert np.abs(swapped(image).prediction - mini(image).prediction).mean() < 1e-4
+
+
+def test_a_prior_of_another_size_fits(tiny):
+    pipeline = apdepth.load(prior=tiny.prior, device="cpu")
+    depth, disparity = pipeline(example("cat"), processing_resolution=160), pipeline.predict_prior(example("cat"), 160)
+    assert np.corrcoef(depth.prediction.ravel(), disparity.ravel())[0, 1] < -0.5
+
+
+def test_an_unreachable_backbone_is_an_error(hub):
+    with pytest.raises(FileNotFoundError, match="facebook/dinov2-small"):
+        apdepth.load()
+
+
+def test_the_size_of_the_weights():
+    assert sum(path.stat().st_size for path in BUNDLED.rglob("*.safetensors")) < 15e6
+
+
+@pytest.mark.parametrize(("source", "limit"), [("nyu_v2", 0.095), ("kitti2015", 0.20)])
+def test_accuracy(mini, real_data, source, limit):
+    rows = load_depth_dataset(real_data / "val/mono", only_sources=[source])
+    scores = [score_depth(mini(row["image"]).prediction[0, ..., 0], row["depth"], row["valid"]) for row in rows]
+    assert np.mean([score["abs_rel"] for score in scores]) <= limit
+
+
+def test_a_wheel_predicts_outside_the_checkout(mini, tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(ROOT / "apdepth", source / "apdepth", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    build = "from setuptools.build_meta import build_wheel; build_wheel('..')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    # The working directory comes first on the path, so the unpacked wheel shadows the checkout.
+    command = [sys.executable, "-m", "apdepth", "predict", ROOT / "examples/cat.jpg", "--output_dir", "out"]
+    subprocess.run([*command, "--device", "cpu"], cwd=tmp_path / "site", check=True)
+    depth = np.load(tmp_path / "site/out/depth_npy/cat_pred.npy")
+    assert_allclose(depth, mini(example("cat")).prediction[0, ..., 0], atol=1e-3)
