@@ -18,8 +18,8 @@ from apdepth.data import load_stereo_dataset
 from apdepth.evaluation.predictors.sgbm import sgbm_disparity
 from apdepth.evaluation.stereo_scores import score_stereo
 from apdepth.io.tables import markdown_table
-from apdepth.speed import tune
 from apdepth.stereo import BridgeDepthFlowConfig, StereoModel, UnOSConfig
+from apdepth.stereo.loading import tune_stereo
 from benchmarks.comparison import add_options, compare, sharing_weights
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "stereo"
@@ -49,7 +49,7 @@ def time_bundled(model: StereoModel, untuned: StereoModel, size: tuple[int, int]
 def time_published(name: str, model: StereoModel, repeats: int) -> None:
     """At the network's own size. Its weights are random, and time does not depend on them."""
     views = torch.rand(2, 1, 3, *model.config.image_size or ())
-    tune(tuned := sharing_weights(model))
+    tune_stereo(tuned := sharing_weights(model))
     jobs = {
         "apdepth": lambda: tuned.predict(*views).cpu().numpy(),
         "plain": lambda: model.predict(*views, both_views=True)[:, :1].cpu().numpy(),

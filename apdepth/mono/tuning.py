@@ -1,11 +1,13 @@
 """Which of the faster ways in `apdepth.speed` a pipeline gets."""
 
+from functools import partial
+
 from diffusers import AutoencoderKL
 
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.speed import gpu, tune
 from apdepth.speed.blocks import TUNED_BLOCKS
-from apdepth.speed.memory import reusing_memory
+from apdepth.speed.memory import SMALL_MODEL_RESERVE, STOCK_RESERVE, reusing_memory
 
 _IMAGES_THAT_REPAY_COMPILING = 10_000
 
@@ -18,7 +20,9 @@ def tune_pipeline(pipeline: ApDepthPipeline, may_lower_precision: bool) -> None:
     for model in pipeline.components.values():
         tune(model, TUNED_BLOCKS)
     if pipeline.device.type == "cpu":
-        pipeline.around_batch = reusing_memory
+        pipeline.around_batch = partial(
+            reusing_memory, STOCK_RESERVE if _is_full_size(pipeline) else SMALL_MODEL_RESERVE
+        )
     if may_lower_precision and pipeline.device.type == "cuda" and _is_full_size(pipeline):
         for network in (pipeline.prior, pipeline.unet, pipeline.vae.encoder, pipeline.vae.decoder):
             gpu.use_half_arithmetic(network)

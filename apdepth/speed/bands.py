@@ -13,7 +13,7 @@ Rows = Callable[[int, slice], torch.Tensor]
 """Gives some rows of one image of a batch, as CxRxW."""
 
 _TILE = 6
-_BAND_VALUES = 4_000_000  # Small enough for the allocator to reuse; each band transforms the weights again.
+_BAND_PIXELS = 20_000  # Each band transforms the weights again, which a smaller one would not repay.
 
 
 def _new_maps(*shape: int) -> torch.Tensor:
@@ -22,27 +22,36 @@ def _new_maps(*shape: int) -> torch.Tensor:
 
 
 def convolve_rows(
-    layer: torch.nn.Conv2d, rows_of: Rows, shape: tuple[int, int, int], add: Rows | None = None, direct: bool = False
+    layer: torch.nn.Conv2d,
+    rows_of: Rows,
+    shape: tuple[int, int, int],
+    add: Rows | None = None,
+    direct: bool = False,
+    out: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Apply a padded 3x3 `layer` to an input of (batch, height, width), and add `add` to the result.
 
-    The kernel is Winograd's unless `direct`.
+    The kernel is Winograd's unless `direct`. `out` may be the source of `rows_of`, if that gives copies.
     """
     kernel = partial(conv2d, padding=(0, 1)) if direct else winograd
     count, height, width = shape
-    step = max(_BAND_VALUES // (max(layer.in_channels, layer.out_channels) * width * _TILE), 1) * _TILE
-    output = _new_maps(count, layer.out_channels, height, width)
+    step = max(_BAND_PIXELS // (width * _TILE), 1) * _TILE
+    output = _new_maps(count, layer.out_channels, height, width) if out is None else out
+
+    def read(index: int, top: int) -> torch.Tensor:
+        band = rows_of(index, slice(max(top - 1, 0), min(top + step + 1, height)))
+        return pad(band, (0, 0, int(top == 0), int(top + step >= height))) if top == 0 or top + step >= height else band
+
     for index in range(count):
+        band = read(index, 0)
         for top in range(0, height, step):
-            bottom = min(top + step, height)
-            band = rows_of(index, slice(max(top - 1, 0), min(bottom + 1, height)))
-            if top == 0 or bottom == height:
-                band = pad(band, (0, 0, int(top == 0), int(bottom == height)))
-            result = kernel(band[None], layer.weight, layer.bias)[0]
+            result, rows = kernel(band[None], layer.weight, layer.bias)[0], slice(top, top + step)
+            if top + step < height:  # The next band overlaps this one, which `out` may be about to overwrite.
+                band = read(index, top + step)
             if add is None:
-                output[index, :, top:bottom] = result
+                output[index, :, rows] = result
             else:
-                torch.add(result, add(index, slice(top, bottom)), out=output[index, :, top:bottom])
+                torch.add(result, add(index, rows), out=output[index, :, rows])
     return output
 
 
@@ -59,10 +68,10 @@ def convolve_dilated(layer: torch.nn.Conv2d, maps: torch.Tensor) -> torch.Tensor
 
 def halve(layer: torch.nn.Conv2d, maps: torch.Tensor) -> torch.Tensor:
     """Apply an unpadded 3x3 `layer` of stride 2 to `maps` with zeros added below and to the right."""
-    count, channels, height, width = maps.shape
+    count, _, height, width = maps.shape
     output, step = (
         _new_maps(count, layer.out_channels, height // 2, width // 2),
-        _BAND_VALUES // (2 * channels * width) + 1,
+        _BAND_PIXELS // (2 * width) + 1,
     )
     for index in range(count):
         for top in range(0, height // 2, step):

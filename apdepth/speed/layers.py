@@ -6,7 +6,7 @@ from torch import nn
 from apdepth.speed import kernels
 from apdepth.speed.bands import convolve_dilated, convolve_rows, plain_rows
 
-_WINOGRAD_CHANNELS = 48
+_WINOGRAD_CHANNELS = 45
 _WINOGRAD_PIXELS = 256
 _BANDED_CHANNELS = 128
 _LARGE_PRODUCT = 3 * 10**8

@@ -24,7 +24,7 @@ def winograd_calls(monkeypatch):
     monkeypatch.setattr(layers, "_WINOGRAD_CHANNELS", 8)
     monkeypatch.setattr(layers, "_WINOGRAD_PIXELS", 1)
     monkeypatch.setattr(layers, "_BANDED_CHANNELS", 8)
-    monkeypatch.setattr(bands, "_BAND_VALUES", 3000)
+    monkeypatch.setattr(bands, "_BAND_PIXELS", 200)
     monkeypatch.setattr(bands, "winograd", lambda *inputs: calls.append(1) or kernels.winograd(*inputs))
     return calls
 
@@ -73,7 +73,9 @@ def test_a_tuned_pipeline_takes_a_lora_and_saves_plain_weights(folder, winograd_
     assert winograd_calls
     for pipeline in (tuned, plain):
         torch.manual_seed(0)
-        pipeline.unet.add_adapter(LoraConfig(r=2, target_modules=["conv1", "conv", "to_q"], init_lora_weights=False))
+        pipeline.unet.add_adapter(
+            LoraConfig(r=2, target_modules=["conv1", "conv", "to_q", "to_v"], init_lora_weights=False)
+        )
     adapted = plain(IMAGE).prediction
     assert np.abs(adapted - before).mean() > 0.01
     assert_allclose(tuned(IMAGE).prediction, adapted, atol=2e-4)
