@@ -24,7 +24,7 @@ def model_choice(models: dict[str, Any]) -> gr.Dropdown:
 def results(name: str, label: str) -> list[Any]:
     return [
         gr.ImageSlider(label=label, format="png", interactive=False, max_height=420, elem_id=f"{name}-slider"),
-        gr.Model3D(label="3D", height=320, camera_position=(90, 90, None), interactive=False),
+        gr.Model3D(label="3D", height=320, interactive=False),
         gr.File(label="Downloads", file_count="multiple", interactive=False),
         gr.Textbox(label="What the numbers mean", lines=2, interactive=False),
     ]
@@ -55,7 +55,8 @@ def stereo_tab(handlers: Handlers) -> None:
             with gr.Row():
                 views = [photo_input(label=f"{side} view", height=200) for side in ("Left", "Right")]
             model = model_choice(handlers.stereo_models)
-            calibration = gr.File(label="Calibration, for metres: KITTI, Middlebury or OpenCV YAML", height=150)
+            calibration = gr.File(label="Calibration", height=150)
+            gr.Markdown("For metres: a KITTI, Middlebury or OpenCV YAML file.")
             with gr.Accordion("Or type the calibration", open=False):
                 rig = [
                     gr.Number(None, label=name, minimum=0) for name in ("Focal length (pixels)", "Baseline (metres)")
@@ -100,7 +101,7 @@ def build() -> gr.Blocks:
 def launch(**options: Any) -> gr.Blocks:
     """On loopback, unless GRADIO_SERVER_NAME says otherwise, as it does on Hugging Face."""
     demo = build()
-    demo.launch(max_file_size=MAX_UPLOAD, ssr_mode=False, enable_monitoring=False, **options)
+    demo.launch(max_file_size=MAX_UPLOAD, ssr_mode=False, enable_monitoring=False, run_history=False, **options)
     return demo
 
 

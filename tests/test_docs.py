@@ -46,7 +46,7 @@ def saved(tmp_path_factory):
 def workspace(saved, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("apdepth.mono.loading.BUNDLED", saved / "mini")  # The same weights at a small size.
-    for name in ("examples", "training", "pipelines", "datasets_scripts", "depth_metrics"):
+    for name in ("examples", "training", "pipelines", "datasets_scripts", "model_cards", "depth_metrics"):
         Path(name).symlink_to(ROOT / name)
     views = [
         apdepth.read_image(f"examples/stereo/motorcycle_{side}.jpg").resize((370, 250)) for side in ("left", "right")

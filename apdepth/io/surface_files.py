@@ -15,6 +15,13 @@ def write_surface(path: str | PathLike[str], surface: Any, mesh: bool = False, n
     write_output(Path(path), encode_surface(surface, Path(path).suffix, mesh, note))
 
 
+def _unlit(gltf: dict[str, Any]) -> None:
+    """A photo's colours are lit already. glTF's default material is a one-sided metal, which viewers draw dark."""
+    gltf["materials"] = [{"doubleSided": True, "extensions": {"KHR_materials_unlit": {}}}]
+    gltf["extensionsUsed"] = ["KHR_materials_unlit"]
+    gltf["meshes"][0]["primitives"][0]["material"] = 0
+
+
 def encode_surface(surface: Any, suffix: str, mesh: bool, note: str) -> bytes:
     require_extra("3d")
     import trimesh
@@ -31,5 +38,5 @@ def encode_surface(surface: Any, suffix: str, mesh: bool, note: str) -> bytes:
     else:
         geometry = trimesh.PointCloud(surface.vertices, colours)
     if suffix == ".glb":
-        return trimesh.Scene(geometry, metadata={"depth": note}).export(file_type="glb")
+        return trimesh.Scene(geometry, metadata={"depth": note}).export(file_type="glb", tree_postprocessor=_unlit)
     return geometry.export(file_type="ply").replace(b"element", f"comment {note}\nelement".encode(), 1)
