@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: run test demo lint
 
 run: $(VENV)/.installed
-	$(BIN)/apdepth predict examples/*.jpg --output_dir output
+	$(BIN)/apdepth predict examples --output_dir output
 
 test: $(VENV)/.installed-test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
