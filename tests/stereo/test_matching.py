@@ -21,7 +21,7 @@ def model():
     return load_stereo(device="cpu")
 
 
-@pytest.mark.parametrize(("far", "near", "size"), [(3, 20, (127, 321)), (170, 200, (96, 960)), (300, 400, (192, 1600))])
+@pytest.mark.parametrize(("far", "near", "size"), [(3, 20, (127, 321)), (10, 200, (160, 960)), (20, 400, (192, 1600))])
 def test_disparity_is_right_within_and_beyond_the_models_range(model, far, near, size):
     left, right, truth = card_before_wall(far, near, size)
     disparity = match_stereo(model, left, right, occlusion=False).disparity

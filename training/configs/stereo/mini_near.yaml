@@ -1,4 +1,4 @@
-# A third stage, which teaches the bundled model near objects before a distant background.
+# The bundled model's third stage: near objects before a distant background.
 extends: mini.yaml
 output_dir: output/stereo/mini_near
 pretrained_model_name_or_path: output/stereo/mini
