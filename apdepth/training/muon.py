@@ -20,7 +20,7 @@ class ConvMuon(torch.optim.Optimizer):
             matrices, others = {}, {}
             for weight in (weight for weight in group["params"] if weight.grad is not None):
                 if weight.ndim > 1 and len(weight) >= _FEWEST_OUTPUTS:
-                    matrices[weight] = _as_matrix(weight)
+                    matrices[weight] = _as_matrix(weight).clone()
                     matrices[weight].grad = _as_matrix(weight.grad)
                 else:
                     others[weight] = weight

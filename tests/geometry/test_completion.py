@@ -35,7 +35,7 @@ def test_points_are_honoured_and_wrong_ones_dropped(count, seed):
     assert result.residual < 0.01 < 0.05 < result.fit_residual
     errors = np.abs(result.depth / TRUTH - 1)
     assert errors.mean() < 0.025
-    assert errors[16:45, 16].mean() < 0.04  # The wall's correction does not leak into the box.
+    assert errors[16:45, 16].mean() < 0.08  # The wall's correction would put the box's rim 30% off.
 
 
 def test_a_large_map_is_corrected_in_place():

@@ -57,7 +57,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):
 def test_the_finished_prior_predicts_what_was_trained(scenes, tmp_path):
     pipeline, source = tiny_pipeline(), Source(location=str(scenes))
     pipeline.register_to_config(prior_input_scaling="imagenet")
-    pipeline.prior.config.input_patches = 30
+    pipeline.prior.config.update({"input_patches": 30, "backbone_source": "tiny"})
     views = cache_views(source, pipeline.prior, tmp_path, seed=0)
     head = HeadOnTokens(pipeline.prior, views)
     ((trained, _),) = head(views[:1], draft=False)
