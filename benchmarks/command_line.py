@@ -61,7 +61,7 @@ def main() -> None:
             [f"Start-up and the model alone, {options.count} photos", f"{floor:.1f} s"],
             [f"The command, {options.count} photos", f"{seconds:.1f} s ({seconds / floor - 1:+.0%}), {peak:.2f} GB"],
         ]
-        # A low resolution shortens the run and makes the writers, whose queue could grow, the slower side.
+        # A low resolution shortens the run, and leaves the files to read and write as they are.
         for count in (options.count, options.long_count) if options.long_count else ():
             _, peak = predict(photos, count, "--processing_resolution", "64")
             rows.append([f"Peak memory at resolution 64, {count} photos", f"{peak:.2f} GB"])

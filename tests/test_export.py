@@ -9,7 +9,7 @@ from transformers import AutoModel
 import apdepth
 from apdepth.cli import main
 from apdepth.mono.building import tiny_pipeline
-from apdepth.stereo import BridgeDepthFlowConfig, MiniStereoConfig, UnOSConfig
+from apdepth.stereo import BridgeDepthFlowConfig, UnOSConfig
 
 ROOT = Path(__file__).parents[1]
 SIZES = [(96, 64), (203, 117)]
@@ -37,7 +37,7 @@ def test_a_pipeline_matches_torch_at_other_sizes(tmp_path, design):
 @pytest.mark.parametrize(
     "config",
     [
-        MiniStereoConfig(),
+        None,
         pytest.param(UnOSConfig(image_size=(64, 128)), marks=pytest.mark.slow),
         pytest.param(BridgeDepthFlowConfig(image_size=(64, 128)), marks=pytest.mark.slow),
         pytest.param(BridgeDepthFlowConfig(backbone="pwc", image_size=(64, 128)), marks=pytest.mark.slow),
@@ -46,8 +46,11 @@ def test_a_pipeline_matches_torch_at_other_sizes(tmp_path, design):
 )
 def test_a_stereo_model_matches_torch_at_other_sizes(tmp_path, config):
     torch.manual_seed(1)
-    model = AutoModel.from_config(config).eval()
-    apdepth.export_onnx(model, tmp_path / "a.onnx")
+    location = "mini" if config is None else str(tmp_path / "model")
+    if config is not None:
+        AutoModel.from_config(config).save_pretrained(location)
+    assert main(["export", str(tmp_path / "a.onnx"), "--stereo", "--model", location]) == 0
+    model = apdepth.load_stereo(location, "cpu")
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     for size in SIZES:
         left, right = views(size)

@@ -121,3 +121,17 @@ def test_one_folder_cannot_be_both_views(pair, tmp_path, capsys):
 def test_a_kitti_png_holds_no_wrong_value():
     disparity = np.array([[0, 0.001, 17.5, 255.99, 256, 700]], np.float32)
     assert np.array(kitti_picture(disparity)).tolist() == [[1, 1, 4480, 65533, 0, 0]]
+
+
+def test_filling_keeps_confirmed_depth_and_gives_a_cloud_in_metres(tmp_path):
+    stem = Path(__file__).parents[2] / "examples/stereo/motorcycle"
+    command = ["stereo", f"{stem}_left.jpg", f"{stem}_right.jpg", "--calib", f"{stem}_calib.txt", "--output_dir"]
+    assert main([*command, str(tmp_path / "plain")]) == 0
+    assert main([*command, str(tmp_path / "filled"), "--fill", "--point_cloud", "ply"]) == 0
+    plain, filled = (np.load(tmp_path / name / "motorcycle_left_depth_m.npy") for name in ("plain", "filled"))
+    occluded = np.array(Image.open(tmp_path / "plain/motorcycle_left_occlusion.png")) > 0
+    assert np.allclose(filled[~occluded], plain[~occluded])
+    assert (filled != plain)[occluded].mean() > 0.9
+    assert 1.5 < filled[occluded].min() < filled[occluded].max() < 10
+    cloud = PlyData.read(tmp_path / "filled/motorcycle_left_point_cloud.ply")["vertex"]
+    assert -np.median(cloud["z"]) == pytest.approx(np.median(filled), rel=0.1)
