@@ -1,10 +1,12 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image
+from plyfile import PlyData
 
 from apdepth import load_stereo, match_stereo
 from apdepth.cli import main
