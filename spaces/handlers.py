@@ -1,4 +1,4 @@
-"""What the Space's buttons do. Each yields its results from a folder of its own, which is removed afterwards."""
+"""What the Space's buttons do. Each works in a folder of its own, which is removed afterwards."""
 
 import html
 import tempfile
@@ -10,6 +10,8 @@ from typing import Any
 
 import gradio as gr
 import numpy as np
+from gradio.processing_utils import save_file_to_cache
+from gradio.utils import get_upload_folder
 from PIL import Image
 
 import apdepth
@@ -38,6 +40,11 @@ def _workspace(*uploads: str | None) -> Iterator[Path]:
             for upload in filter(None, uploads):
                 message = message.replace(upload, Path(upload).name)
             raise gr.Error(html.escape(message), print_exception=False) from error
+
+
+def _keep(path: str | Path) -> str:
+    """Copy a result to Gradio's cache, which serves it and deletes it in time."""
+    return save_file_to_cache(path, get_upload_folder())
 
 
 def _read_upload(path: str | None, role: str) -> Image.Image:
@@ -73,7 +80,7 @@ class Handlers:
 
     def photo(
         self, path: str | None, model: str, points: str | None = None, scale: float | None = None
-    ) -> Iterator[tuple[Any, ...]]:
+    ) -> tuple[Any, ...]:
         with _workspace(path, points) as folder:
             image, photo = _read_upload(path, "a photo"), Photo(Path(str(path)), Path("photo"))
             files = ResultFiles(
@@ -89,7 +96,7 @@ class Handlers:
                 paths["depth_m"] = paths["depth_m"].rename(folder / "photo_metres.npy")
             slider = _before_and_after(image, paths.pop("depth_colored"))
             report = f"photo_pred.npy and .png hold relative depth, 0 near. {job.report}."
-            yield slider, str(paths["mesh"]), list(map(str, paths.values())), report
+            return slider, _keep(paths["mesh"]), list(map(_keep, paths.values())), report
 
     def stereo(
         self,
@@ -99,7 +106,7 @@ class Handlers:
         calibration: str | None = None,
         focal_length: float | None = None,
         baseline: float | None = None,
-    ) -> Iterator[tuple[Any, ...]]:
+    ) -> tuple[Any, ...]:
         with _workspace(left_path, right_path, calibration) as folder:
             left, right = _read_upload(left_path, "the left view"), _read_upload(right_path, "the right view")
             rig = _rig(calibration, focal_length, baseline, left)
@@ -112,9 +119,14 @@ class Handlers:
                 apdepth.write_surface(mesh, surface, mesh=True, note="metres")
             metres = "pair_depth_m.npy and the mesh are in metres." if rig else "A calibration adds metres and a mesh."
             slider = _before_and_after(left, folder / "pair_disp_colored.png")
-            yield slider, mesh, sorted(map(str, folder.iterdir())), f"pair_disp.npy holds disparity in pixels. {metres}"
+            return (
+                slider,
+                mesh and _keep(mesh),
+                list(map(_keep, sorted(folder.iterdir()))),
+                f"pair_disp.npy holds disparity in pixels. {metres}",
+            )
 
-    def video(self, path: str | None, model: str, _: gr.Progress = gr.Progress(track_tqdm=True)) -> Iterator[str]:  # noqa: B008
+    def video(self, path: str | None, model: str, _: gr.Progress = gr.Progress(track_tqdm=True)) -> str:  # noqa: B008
         with _workspace(path) as folder:
             if not path:
                 raise ValueError("Add a video first.")
@@ -125,7 +137,7 @@ class Handlers:
                         or frame.width * frame.height > MAX_FRAME_MEGAPIXELS * 1e6
                     ):
                         raise ValueError(f"This demo takes up to {MAX_FRAMES} frames of up to 4K.")
-            yield str(apdepth.predict_video(self.pipelines[model], path, folder))
+            return _keep(apdepth.predict_video(self.pipelines[model], path, folder))
 
 
 def _rig(

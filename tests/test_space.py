@@ -138,6 +138,7 @@ def test_a_browser_uploads_a_photo_and_sees_its_depth(url, tmp_path):
         expect(page.get_by_label("What the numbers mean").first).to_have_value(
             re.compile("relative depth"), timeout=90_000
         )
+        page.locator("canvas").first.wait_for(state="attached")  # The 3D view.
         shown = page.locator("#photo-slider img").last
         expect(shown).to_have_js_property("naturalWidth", 90, timeout=30_000)
         (tmp_path / "shown.png").write_bytes(httpx.get(shown.get_attribute("src")).content)
