@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 from datasets import Dataset
 from PIL import Image
-from timing import interleave
 
 from apdepth.data import load_depth_dataset
 from apdepth.geometry.crops import crop_mask
+from benchmarks.timing import interleave
 
 PHOTOS, READS = Path(__file__).parents[1] / "examples", 40
 

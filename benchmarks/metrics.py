@@ -11,10 +11,10 @@ import evaluate
 import numpy as np
 import pyarrow
 import torch
-from timing import interleave
 
 from apdepth import load_metric
 from apdepth.evaluation import DEPTH_METRICS, mean_scores, score_depth
+from benchmarks.timing import interleave
 
 HEIGHT, WIDTH, BATCH = 480, 640, 10
 Batch = tuple[np.ndarray, np.ndarray]

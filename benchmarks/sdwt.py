@@ -9,13 +9,13 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import torch
-from timing import fair_clock, interleave
 from torch import Tensor
 
 from apdepth.io.devices import resolve_device
 from apdepth.losses import sdwt_loss
 from apdepth.losses.sdwt_plain import plain_sdwt_loss
 from apdepth.losses.sdwt_settings import SdwtSettings
+from benchmarks.timing import fair_clock, interleave
 
 LOSSES: dict[str, Callable[..., Tensor]] = {
     "plain": partial(plain_sdwt_loss, settings=SdwtSettings()),

@@ -12,8 +12,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from architectures import full_size_pipeline
-from timing import fair_clock, interleave
 
 import apdepth
 from apdepth.io.devices import resolve_device
@@ -26,6 +24,8 @@ from apdepth.training.mono.objective import objective
 from apdepth.training.mono.recipe import Recipe
 from apdepth.training.mono.toy_scenes import toy_scenes
 from apdepth.training.mono.views import Sample, make_view
+from benchmarks.architectures import full_size_pipeline
+from benchmarks.timing import fair_clock, interleave
 
 RECIPE = Path(__file__).parents[1] / "training" / "configs" / "sdwt_fft.yaml"
 DISTINCT_VIEWS = 2 * (53_885 + 20_148)
