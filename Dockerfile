@@ -1,6 +1,6 @@
 # CUDA inference and training. UNBUILT: no container engine has run this file yet.
 #   docker build -t apdepth .
-#   docker run --rm --gpus all --user "$(id -u)" -v "$PWD":/work apdepth apdepth predict photos --output_dir output
+#   docker run --rm --gpus all --user "$(id -u)" -v "$PWD":/data apdepth apdepth predict photos --output_dir output
 # On Linux, PyPI's torch brings its own CUDA libraries, so the host needs only a driver.
 FROM python:3.11-slim-bookworm
 
@@ -16,7 +16,7 @@ COPY pipelines pipelines
 COPY datasets_scripts datasets_scripts
 COPY model_cards model_cards
 
-# Any user id can write here, and downloads outlive the container when /work is mounted.
-ENV HOME=/work/.docker-home USER=apdepth
-WORKDIR /work
+# Any user id can write here, and downloads outlive the container when /data is mounted.
+ENV HOME=/data/.docker-home USER=apdepth
+WORKDIR /data
 CMD ["apdepth", "--help"]

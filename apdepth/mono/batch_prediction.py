@@ -40,11 +40,8 @@ def predict_files(
     tiles: int = 1,
 ) -> Iterator[Job]:
     """Yield each photo's job in turn, once its files are written or it has an `error` that says why they are not."""
-    processor, device, resolution = (
-        pipeline.image_processor,
-        pipeline.device,
-        pipeline.resolution(processing_resolution),
-    )
+    processor, device = pipeline.image_processor, pipeline.device
+    resolution = pipeline.resolution(processing_resolution)
     prepare_for_job(pipeline, len(photos))
 
     def read(job: Job) -> Job:

@@ -69,10 +69,8 @@ def convolve_dilated(layer: torch.nn.Conv2d, maps: torch.Tensor) -> torch.Tensor
 def halve(layer: torch.nn.Conv2d, maps: torch.Tensor) -> torch.Tensor:
     """Apply an unpadded 3x3 `layer` of stride 2 to `maps` with zeros added below and to the right."""
     count, _, height, width = maps.shape
-    output, step = (
-        _new_maps(count, layer.out_channels, height // 2, width // 2),
-        _BAND_PIXELS // (2 * width) + 1,
-    )
+    output = _new_maps(count, layer.out_channels, height // 2, width // 2)
+    step = _BAND_PIXELS // (2 * width) + 1
     for index in range(count):
         for top in range(0, height // 2, step):
             band = maps[index : index + 1, :, 2 * top : 2 * (top + step) + 1]
