@@ -45,6 +45,7 @@ def objective(
         "far_loss": lambda: losses.far_depth_loss(latent, target_latent, far_cells, depth, target, far),
         "alignment_loss": alignment,
         "detail_loss": lambda: losses.detail_loss(depth, target, valid | far),
+        "edge_loss": lambda: losses.edge_loss(depth, target, valid | far),
         "drift_loss": lambda: losses.drift_loss(latent, _pool([batch.prior_latent for batch in batches])),
     }
     values = {name: terms[name]() for name in weights}

@@ -17,7 +17,7 @@ def _as_pair(value: Any) -> Any:
 
 Weight = Annotated[tuple[NonNegativeFloat, NonNegativeFloat], BeforeValidator(_as_pair)]
 Size = Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_as_pair)]
-PIXEL_TERMS = frozenset({"pixel_l1", "gradient_loss", "sdwt_loss", "far_loss", "detail_loss"})
+PIXEL_TERMS = frozenset({"pixel_l1", "gradient_loss", "sdwt_loss", "far_loss", "detail_loss", "edge_loss"})
 """The terms that need the decoder."""
 
 
@@ -33,6 +33,7 @@ class LossWeights(Settings):
     alignment_loss: Weight = (0, 0)
     detail_loss: Weight = (0, 0)
     drift_loss: Weight = (0, 0)
+    edge_loss: Weight = (0, 0)
 
 
 class DataSet(Settings):
