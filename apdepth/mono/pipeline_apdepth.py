@@ -158,8 +158,12 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
 
     def depth(self, image: torch.Tensor, pad: bool = True) -> torch.Tensor:
         """All the stages: Bx1xHxW depth in [0, 1]."""
+        return self.refine(self.prior_map(image), image, pad)
+
+    def refine(self, prior_map: torch.Tensor, image: torch.Tensor, pad: bool = True) -> torch.Tensor:
+        """The stages after `prior_map`."""
         height, width = _size(image)
-        inputs = [self.prior_map(image), image]
+        inputs = [prior_map, image]
         if pad or min(height, width) < self.vae_scale_factor:
             margins = (
                 0,
@@ -284,6 +288,14 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
         weights, alphas, metadata = self.lora_state_dict(source, return_lora_metadata=True, **kwargs)
         if not weights or not all(key.startswith("unet.") and "lora" in key for key in weights):
             raise ValueError("These are not LoRA weights for a unet. Pass what `save_lora_weights` wrote.")
+        layers = dict(self.unet.named_modules())
+        for key, factor in weights.items():
+            name, is_first, _ = key.removeprefix("unet.").partition(".lora_A.")
+            if is_first and (name not in layers or layers[name].weight.shape[1:] != factor.shape[1:]):
+                raise ValueError(
+                    f"This LoRA was trained on another unet: it does not fit {name}. Load it on the model that its "
+                    "training started from, or open the run's output folder, which has it fused in."
+                )
         self.load_lora_into_unet(weights, alphas, self.unet, adapter_name, _pipeline=self, metadata=metadata)
 
     def fuse_lora(self, components: Sequence[str] = ("unet",), **kwargs: Any) -> None:
