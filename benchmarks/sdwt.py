@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from apdepth.io.devices import resolve_device
+from apdepth.io.tables import markdown_table
 from apdepth.losses import sdwt_loss
 from apdepth.losses.sdwt_plain import plain_sdwt_loss
 from apdepth.losses.sdwt_settings import SdwtSettings
@@ -67,8 +68,7 @@ def main() -> None:
     device = resolve_device(options.device)
 
     print(f"One 480x640 map on {device}, {torch.get_num_threads()} thread(s).\n")
-    print("| Valid | Plain | apdepth | Ratio | Plain memory | apdepth memory | Value error | Gradient error |")
-    print("|--:" * 8 + "|")
+    rows = []
     for share in options.valid_shares:
         maps = make_maps(share, device)
         results: dict[str, tuple[Tensor, Tensor]] = {}
@@ -84,7 +84,9 @@ def main() -> None:
             f"{(ours - theirs).norm() / theirs.norm():.0e}" for theirs, ours in zip(*results.values(), strict=True)
         ]
         cells = [f"{share:.0%}", f"{plain * 1000:.0f} ms", f"{fast * 1000:.1f} ms", f"{plain / fast:.0f}x"]
-        print("|", " | ".join([*cells, *memory, *errors]), "|", flush=True)
+        rows.append([*cells, *memory, *errors])
+    header = ["Valid", "Plain", "apdepth", "Ratio", "Plain memory", "apdepth memory", "Value error", "Gradient error"]
+    print(markdown_table(header, rows))
 
 
 if __name__ == "__main__":

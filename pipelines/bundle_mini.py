@@ -7,7 +7,7 @@ from apdepth.cli.errors import plain_errors
 from apdepth.io.atomic import atomic_folder
 from apdepth.mono.loading import load
 from apdepth.mono.priors import save_head
-from apdepth.mono.standalone import forget_origin
+from apdepth.mono.publishing import save_without_prior
 
 
 def main() -> None:
@@ -20,11 +20,8 @@ def main() -> None:
     if not hasattr(pipeline.prior.config, "backbone_source"):
         raise ValueError(f"The prior of {options.model} has no pinned backbone, so it cannot be left out.")
     with atomic_folder(options.output_dir) as scratch:
-        pipeline.to_json_file(scratch / pipeline.config_name)
-        pipeline.unet.save_pretrained(scratch / "unet")
-        pipeline.vae.save_pretrained(scratch / "vae")
         save_head(pipeline.prior, scratch / "prior")
-        forget_origin(scratch)
+        save_without_prior(pipeline, scratch)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from pathlib import Path
 from apdepth.io.atomic import atomic_folder
 from apdepth.io.uploads import upload
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
+from apdepth.mono.standalone import forget_origin
 
 PIPELINE_FILES = ["README.md", "model_index.json", "pipeline.py", "prior/*", "unet/*", "vae/*"]
 
@@ -15,6 +16,14 @@ def export_pipeline(pipeline: ApDepthPipeline, folder: Path, card: Path) -> None
     with atomic_folder(folder) as scratch:
         pipeline.save_pretrained(scratch)
         (scratch / "README.md").write_bytes(text)
+
+
+def save_without_prior(pipeline: ApDepthPipeline, folder: Path) -> None:
+    """Write what `apdepth.load(folder, prior)` opens."""
+    pipeline.unet.save_pretrained(folder / "unet")
+    pipeline.vae.save_pretrained(folder / "vae")
+    pipeline.to_json_file(folder / pipeline.config_name)
+    forget_origin(folder)
 
 
 def publish_pipeline(folder: Path, repo_id: str, private: bool = True) -> str:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from apdepth.io.repository import read_tensors
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
-from apdepth.mono.standalone import forget_origin
+from apdepth.mono.publishing import save_without_prior
 from apdepth.training.fingerprints import fingerprint
 from apdepth.training.mono.batches import Batch
 from apdepth.training.mono.feature_alignment import FeatureAdapter
@@ -84,10 +84,7 @@ class TrainableModel(nn.Module):
         if self.recipe.lora_rank:
             save_lora(self.pipeline, folder)
         else:
-            self.unet.save_pretrained(folder / "unet")
-            self.vae.save_pretrained(folder / "vae")
-            self.pipeline.to_json_file(folder / self.pipeline.config_name)
-            forget_origin(folder)
+            save_without_prior(self.pipeline, folder)
         if self.adapter:
             tensors = {name: tensor.contiguous() for name, tensor in self.adapter.state_dict().items()}
             save_file(tensors, folder / _ADAPTER_FILE)
