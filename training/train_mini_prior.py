@@ -1,6 +1,7 @@
 """Train the head of mini's prior on a frozen DINOv2. Run it again with the same folder to resume."""
 
 import argparse
+import copy
 from pathlib import Path
 
 import torch
@@ -12,11 +13,11 @@ from apdepth.training.config import read_config
 from apdepth.training.mini.architecture import new_prior
 from apdepth.training.mini.optimiser import ResumableMuon, RunConfig
 from apdepth.training.mini.prior_head import HeadOnTokens, disparity_loss
-from apdepth.training.mini.views import Source, cache_views
+from apdepth.training.mini.views import CachedSource, cache_views
 
 
 class PriorConfig(RunConfig):
-    sources: list[Source] = Field(min_length=1)
+    sources: list[CachedSource] = Field(min_length=1)
     input_patches: PositiveInt
     draft_steps: int
     """The first steps see windows of the views at a coarser scale."""
@@ -34,10 +35,11 @@ def main() -> None:
 
     torch.manual_seed(config.seed)
     prior = new_prior(config.input_patches).to(device)
-    prior.backbone.to(torch.bfloat16 if config.bfloat16 else torch.float32)
-    pools = [cache_views(source, prior, options.cache_dir, config.seed) for source in config.sources]
+    encoder = copy.deepcopy(prior).to(torch.bfloat16 if config.bfloat16 else torch.float32)
+    pools = [cache_views(source, encoder, options.cache_dir, config.seed) for source in config.sources]
     shares = torch.tensor([source.weight for source in config.sources])
-    head = HeadOnTokens(prior, [view for pool in pools for view in pool[:: len(pool) // 20 + 1]]).to(device)
+    sample = [view.tokens().flatten(1, 2) for pool in pools for view in pool[:: len(pool) // 20 + 1]]
+    head = HeadOnTokens(prior, torch.cat(sample, 1)).to(device)
     optimiser = ResumableMuon(head, config, options.output_dir)
 
     for step in optimiser.steps():

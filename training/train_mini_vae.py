@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+import numpy as np
 import torch
 from pydantic import Field, PositiveInt
 
@@ -11,12 +12,11 @@ from apdepth.mono.standalone import forget_origin
 from apdepth.training.config import read_config
 from apdepth.training.mini.architecture import new_vae
 from apdepth.training.mini.optimiser import ResumableMuon, RunConfig
-from apdepth.training.mini.patches import collect_patches, draw_patches
-from apdepth.training.mini.views import Source
+from apdepth.training.mini.patches import PatchSampler, PatchSource
 
 
 class VaeConfig(RunConfig):
-    sources: list[Source] = Field(min_length=1)
+    sources: list[PatchSource] = Field(min_length=1)
     patch_size: PositiveInt = Field(multiple_of=4)
     photo_weight: float
 
@@ -31,10 +31,13 @@ def main() -> None:
     torch.manual_seed(config.seed)
     vae = new_vae()
     optimiser = ResumableMuon(vae, config, options.output_dir)
-    photos, depths = collect_patches(config.sources, config.patch_size)
+    sampler = PatchSampler(config.sources)
 
-    for _ in optimiser.steps():
-        photo, depth = draw_patches(photos, config.batch_size // 2), draw_patches(depths, config.batch_size)
+    for step in optimiser.steps():
+        patches = sampler.draw(np.random.default_rng([config.seed, step]), config.batch_size, config.patch_size)
+        third = (config.batch_size + 2) // 3
+        photo, depth = patches.photo[:third], torch.cat([patches.flawed[:third], patches.sound[third:]])
+        depth = depth * (2 * torch.randint(2, (len(depth), 1, 1, 1)) - 1)  # So that every level is common.
         decoded = vae.decoder(vae.encoder(torch.cat([photo, depth.expand(-1, 3, -1, -1)])))
         decoded_depth = decoded[len(photo) :].mean(1, keepdim=True)
         optimiser.update(

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeAlias
 
 import torch
@@ -9,12 +10,14 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
 from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation
 
+from apdepth.io.atomic import staged_files
 from apdepth.io.repository import Repository, load_whole, read_tensors
 from apdepth.mono.prior_conversion import convert_prior
 from apdepth.mono.prior_scaling import use_original_positions
 
 PriorSource: TypeAlias = str | Path | DepthAnythingForDepthEstimation
 HEAD_FILE = "head.safetensors"
+_UP, _DOWN = ".lora_up", ".lora_down"
 # These have the same tensors as Depth Anything V2 and another meaning, so only their names give them away.
 _LOOKALIKE = re.compile(r"depth_anything_(v2_metric|vit[sbl]14)", re.IGNORECASE)
 
@@ -57,10 +60,7 @@ def _read_head(path: Path, dtype: torch.dtype) -> DepthAnythingForDepthEstimatio
     return join_backbone(DepthAnythingConfig.from_pretrained(path.parent), read_tensors(path), dtype)
 
 
-def join_backbone(
-    config: DepthAnythingConfig, head: dict[str, torch.Tensor], dtype: torch.dtype = torch.float32
-) -> DepthAnythingForDepthEstimation:
-    """Put a head on the frozen DINOv2 that `config.backbone_source` pins."""
+def _pinned_backbone(config: DepthAnythingConfig) -> dict[str, torch.Tensor]:
     repo_id, revision = config.backbone_source["repo_id"], config.backbone_source["revision"]
     try:
         file = hf_hub_download(repo_id, "model.safetensors", revision=revision)
@@ -69,7 +69,16 @@ def join_backbone(
             f"The prior's backbone {repo_id} is not cached, and the Hub did not supply it. Connect once, or fill the "
             f"cache with `hf download {repo_id} model.safetensors --revision {revision}`. Cause: {error}"
         ) from error
-    tensors = {f"backbone.{key}": tensor for key, tensor in read_tensors(Path(file)).items()} | head
+    return {f"backbone.{key}": tensor for key, tensor in read_tensors(Path(file)).items()}
+
+
+def join_backbone(
+    config: DepthAnythingConfig, head: dict[str, torch.Tensor], dtype: torch.dtype = torch.float32
+) -> DepthAnythingForDepthEstimation:
+    """Put a head on the DINOv2 that `config.backbone_source` pins, and merge any LoRA that comes with the head."""
+    tensors = _pinned_backbone(config) | head
+    for key in [key for key in tensors if key + _UP in tensors and key + _DOWN in tensors]:
+        tensors[key] = tensors[key].addmm(tensors.pop(key + _UP).float(), tensors.pop(key + _DOWN).float())
     return load_whole(
         DepthAnythingForDepthEstimation, "the prior", None, config=config, state_dict=tensors, dtype=dtype
     )
@@ -79,7 +88,27 @@ def head_tensors(prior: DepthAnythingForDepthEstimation) -> dict[str, torch.Tens
     return {key: tensor for key, tensor in prior.state_dict().items() if not key.startswith("backbone.")}
 
 
+def _backbone_lora(prior: DepthAnythingForDepthEstimation) -> dict[str, torch.Tensor]:
+    """What sets the backbone apart from the pinned one, as two factors of `config.backbone_lora_rank` per matrix."""
+    with TemporaryDirectory() as scratch:  # Names in files stay as they are when transformers renames its modules.
+        prior.save_pretrained(scratch)
+        current = read_tensors(Path(scratch, "model.safetensors"))
+    rank, factors = getattr(prior.config, "backbone_lora_rank", 0), {}
+    for key, pinned in _pinned_backbone(prior.config).items():
+        change = current[key].float() - pinned
+        if not change.any():
+            continue
+        up, strengths, down = torch.linalg.svd(change.view(len(change), -1), full_matrices=False)
+        if change.ndim != 2 or strengths[rank:].norm() > 1e-3 * strengths.norm():
+            raise ValueError(f"{key} differs from the pinned backbone by more than a LoRA of rank {rank}.")
+        share = strengths[:rank].sqrt()
+        factors |= {key + _UP: up[:, :rank] * share, key + _DOWN: share[:, None] * down[:rank]}
+    return factors
+
+
 def save_head(prior: DepthAnythingForDepthEstimation, folder: Path) -> None:
-    """Save a prior without its pinned backbone, in float16, as a folder that `load_prior` reads."""
-    prior.config.save_pretrained(folder)
-    save_file({key: tensor.half().contiguous() for key, tensor in head_tensors(prior).items()}, folder / HEAD_FILE)
+    """Save what a float32 prior adds to its pinned backbone, in float16, as a folder that `load_prior` reads."""
+    tensors = head_tensors(prior) | _backbone_lora(prior)
+    with staged_files(folder, last=HEAD_FILE) as scratch:
+        prior.config.save_pretrained(scratch)
+        save_file({key: tensor.half().contiguous() for key, tensor in tensors.items()}, scratch / HEAD_FILE)

@@ -10,9 +10,16 @@ from numpy.testing import assert_allclose
 import apdepth
 from apdepth.data.rendering.export import export_scenes
 from apdepth.mono.building import tiny_pipeline
+from apdepth.mono.loading import BUNDLED
+from apdepth.mono.priors import save_head
+from apdepth.training.mini.architecture import assemble, new_vae
+from apdepth.training.mini.flaws import degrade, fill_holes, sharpened_estimate
 from apdepth.training.mini.optimiser import ResumableMuon, RunConfig
+from apdepth.training.mini.patches import PatchSampler, PatchSource
 from apdepth.training.mini.prior_head import HeadOnTokens, disparity_loss
-from apdepth.training.mini.views import Source, cache_views, labelled_images
+from apdepth.training.mini.prior_lora import PriorWithLora, roll
+from apdepth.training.mini.sharpener import Sharpener
+from apdepth.training.mini.views import CachedSource, LabelledImages, cache_views
 
 ROOT = Path(__file__).parents[2]
 
@@ -55,36 +62,116 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):
 
 @torch.no_grad()
 def test_the_finished_prior_predicts_what_was_trained(scenes, tmp_path):
-    pipeline, source = tiny_pipeline(), Source(location=str(scenes))
+    pipeline, source = tiny_pipeline(), CachedSource(location=str(scenes))
     pipeline.register_to_config(prior_input_scaling="imagenet")
     pipeline.prior.config.update({"input_patches": 30, "backbone_source": "tiny"})
     views = cache_views(source, pipeline.prior, tmp_path, seed=0)
-    head = HeadOnTokens(pipeline.prior, views)
+    head = HeadOnTokens(pipeline.prior, torch.cat([view.tokens().flatten(1, 2) for view in views], 1))
     ((trained, _),) = head(views[:1], draft=False)
     head.finish()
-    finished = pipeline._prior_disparity(next(labelled_images(source))[0][None])
+    finished = pipeline._prior_disparity(LabelledImages(source)[0][0][None])
     assert_allclose(finished[0, 0], trained.clamp_min(0), atol=0.05 * trained.std())
+
+
+@torch.no_grad()
+def test_a_lora_starts_as_the_prior_and_is_stored_as_it_was_trained(scenes, tmp_path):
+    torch.manual_seed(0)
+    view, prior = LabelledImages(CachedSource(location=str(scenes)))[0], apdepth.load_prior(BUNDLED / "prior")
+    prior.config.input_patches = 20
+
+    def disparity(prior):
+        return assemble(prior, new_vae())._prior_disparity(view[0][None])[0, 0]
+
+    before = disparity(prior)
+    model = PriorWithLora(prior, rank=2, first_block=8, sample=[view[0]])
+    assert_allclose(model([view], draft=False)[0][0], before, atol=0.01 * before.std())
+    for name, weight in model.named_parameters():
+        weight += 0.2 * torch.randn_like(weight) * ("lora_B" in name)
+    trained = model([view], draft=False)[0][0]
+    assert (trained - before).std() > 0.1 * before.std()
+    model.finish()
+    save_head(prior, tmp_path)
+    assert_allclose(disparity(apdepth.load_prior(tmp_path)), trained, atol=0.05 * trained.std())
+
+    prior.backbone.encoder.layer[0].mlp.fc1.weight *= 1.01
+    with pytest.raises(ValueError, match="more than a LoRA of rank"):
+        save_head(prior, tmp_path)
+
+
+@pytest.mark.parametrize("angle", [-0.3, 0.1])
+def test_a_rolled_view_keeps_its_labels_in_place_and_its_circles_round(angle):
+    y, x = np.indices((90, 150))
+    disc = torch.tensor(np.hypot(y - 44.5, x - 95) < 15).float()[None]
+    image, disparity = roll(disc.expand(3, -1, -1), disc, angle)
+    assert (image[:1] - disparity).abs().max() < 0.8
+    inside = disparity[0].nonzero().numpy()
+    assert inside[:, 0].std() == pytest.approx(inside[:, 1].std(), rel=0.03)
+    down, across = inside.mean(0) - (44.5, 74.5)
+    assert -np.arctan2(down, across) == pytest.approx(angle, abs=0.02)
+
+
+def step_at(column, near, far):
+    return torch.where(torch.arange(160) < column, near, far).expand(1, 128, -1).contiguous()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_degrading_softens_an_edge_and_keeps_the_levels(seed):
+    degraded = degrade(np.random.default_rng(seed), step_at(80, -1.0, 0.6))
+    assert degraded.diff().max(-1).values.mean() < 1.4
+    assert_allclose(degraded[..., [10, 150]], step_at(80, -1.0, 0.6)[..., [10, 150]], atol=1e-4)
+
+
+def test_the_sharpened_estimate_has_the_true_outline_and_the_estimated_levels():
+    truth, tilt = step_at(80, -0.9, 0.9), torch.linspace(-0.2, 0.2, 128)[:, None]
+    known = torch.ones_like(truth, dtype=torch.bool)
+    known[:, :4] = False
+    estimate = step_at(83, -0.2, 0.3) + tilt
+    sharpened = sharpened_estimate(estimate, truth, known)
+    assert_allclose(sharpened[:, 24:-24], (step_at(80, -0.2, 0.3) + tilt)[:, 24:-24], atol=0.09)
+    assert torch.equal(sharpened[:, :4], estimate[:, :4])
+
+
+def test_holes_take_the_nearest_value():
+    assert fill_holes(torch.tensor([[[1, torch.nan, torch.nan, 4]]])).tolist() == [[[1, 1, 4, 4]]]
+
+
+@torch.no_grad()
+def test_the_finished_unet_predicts_what_was_trained(scenes):
+    torch.manual_seed(0)
+    patches = PatchSampler([PatchSource(location=str(scenes))]).draw(np.random.default_rng(0), 8, 32)
+    pipeline = apdepth.load(device="cpu", tuned=False)
+    model = Sharpener(pipeline, patches)
+    trained = model(patches, bfloat16=False).clamp(-1, 1)
+    model.finish()
+    assert_allclose(2 * pipeline.refine(patches.flawed, patches.photo) - 1, trained, atol=1e-3)
 
 
 def test_the_scripts_make_a_bundle_that_converts(scenes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    short = (
-        f"steps: 2\nbatch_size: 2\nsources: [{{location: '{scenes}', views: 2}}]\nextends: {ROOT}/training/configs/mini"
-    )
-    Path("prior.yaml").write_text(f"{short}/prior.yaml\ndraft_steps: 1\ninput_patches: 20\nbfloat16: false\n")
-    Path("vae.yaml").write_text(f"{short}/vae.yaml\n")
+    changes = {
+        "prior": "draft_steps: 1\ninput_patches: 20\nbfloat16: false",
+        "prior_lora": "draft_steps: 0\nfirst_block: 11\nbfloat16: false",
+        "vae": "",
+        "unet": f"patch_sizes: [32, 48]\nbfloat16: false\nsources: [{{location: '{scenes}', estimate: true}}]",
+    }
+    for name, change in changes.items():
+        sources = "" if "sources" in change else f"sources: [{{location: '{scenes}'}}]"
+        parent = ROOT / f"training/configs/mini/{name}.yaml"
+        Path(f"{name}.yaml").write_text(f"extends: {parent}\nsteps: 2\nbatch_size: 2\n{sources}\n{change}\n")
     for command in [
         "training/train_mini_prior.py --config prior.yaml --output_dir prior",
+        "training/adapt_mini_prior.py --config prior_lora.yaml --prior prior --output_dir prior_lora",
         "training/train_mini_vae.py --config vae.yaml --output_dir vae",
-        "pipelines/build_mini.py --prior prior --vae vae --output_dir start",
-        "pipelines/bundle_mini.py start --output_dir bundle",
+        "pipelines/build_mini.py --prior prior_lora --vae vae --output_dir start",
+        "training/train_mini_unet.py --config unet.yaml --model start --output_dir unet",
+        "pipelines/bundle_mini.py unet --output_dir bundle",
         "pipelines/convert.py --model bundle --output_dir converted",
     ]:
         monkeypatch.setattr(sys, "argv", command.split())
         runpy.run_path(str(ROOT / sys.argv[0]), run_name="__main__")
     assert sum(path.stat().st_size for path in Path("bundle").rglob("*.safetensors")) < 15e6
     image = apdepth.read_image(ROOT / "examples/cat.jpg")
-    start, converted = (
-        apdepth.load(name)(image, processing_resolution=64).prediction for name in ("start", "converted")
+    trained, converted = (
+        apdepth.load(name)(image, processing_resolution=64).prediction for name in ("unet", "converted")
     )
-    assert_allclose(converted, start, atol=1e-4)
+    assert_allclose(converted, trained, atol=2e-3)

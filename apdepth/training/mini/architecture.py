@@ -10,8 +10,8 @@ from apdepth.mono.priors import head_tensors, join_backbone
 
 BACKBONE = {"repo_id": "facebook/dinov2-small", "revision": "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
 PROCESSING_RESOLUTION = 640
-_LATENT_CHANNELS = 12
-_EDGE_GAIN = 30
+_LATENT_CHANNELS = 16
+_NORM_GAIN = 100
 
 
 def new_prior(input_patches: int) -> DepthAnythingForDepthEstimation:
@@ -25,11 +25,11 @@ def new_prior(input_patches: int) -> DepthAnythingForDepthEstimation:
 
 
 def new_vae() -> AutoencoderTiny:
-    """It has no normalisation, so a value decodes the same wherever it stands, and 4x4 cells keep edges in place."""
+    """Its encoder is linear, so an edge has one code at every distance, and 4x4 cells keep edges in place."""
     return AutoencoderTiny(
         encoder_block_out_channels=(16, 16, 16),
         decoder_block_out_channels=(16, 16, 16),
-        num_encoder_blocks=(0, 1, 1),
+        num_encoder_blocks=(0, 0, 0),
         num_decoder_blocks=(1, 1, 0),
         latent_channels=_LATENT_CHANNELS,
     )
@@ -40,20 +40,21 @@ def assemble(prior: DepthAnythingForDepthEstimation, vae: AutoencoderTiny) -> Ap
     unet = UNet2DConditionModel(
         in_channels=2 * _LATENT_CHANNELS,
         out_channels=_LATENT_CHANNELS,
-        block_out_channels=(32, 48, 64),
+        block_out_channels=(48, 64, 64),
         down_block_types=("DownBlock2D",) * 3,
         up_block_types=("UpBlock2D",) * 3,
+        mid_block_type="UNetMidBlock2D",
+        conv_in_kernel=1,
         layers_per_block=1,
         cross_attention_dim=8,
-        attention_head_dim=2,
         norm_num_groups=1,
-        norm_eps=1.0,  # With this the norms do little, so what is learnt on crops holds on whole images.
+        norm_eps=_NORM_GAIN**2,
         time_embedding_dim=16,
-        use_linear_projection=True,
     )
-    # The first layer starts as edge detectors, strong enough for a faint edge to reach the nonlinearities.
-    kernels = unet.conv_in.weight.data
-    kernels += _EDGE_GAIN * (kernels - kernels.mean((2, 3), keepdim=True))
+    # This undoes `norm_eps`, so the norms only centre, and what is learnt on patches holds on whole images.
+    for layer in unet.modules():
+        if isinstance(layer, torch.nn.GroupNorm):
+            torch.nn.init.constant_(layer.weight, _NORM_GAIN)
     for tensor in unet.conv_out.parameters():
         torch.nn.init.zeros_(tensor)
     return ApDepthPipeline(

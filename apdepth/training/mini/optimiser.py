@@ -1,4 +1,4 @@
-"""The schedule and checkpoints of the two short runs that make mini's prior and VAE."""
+"""The schedule and checkpoints of the short runs that make mini's prior and VAE."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -34,7 +34,8 @@ class ResumableMuon:
     def __init__(self, model: torch.nn.Module, config: RunConfig, output_dir: Path) -> None:
         self.model, self.config, self.output_dir = model, config, output_dir
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.muon = ConvMuon(list(model.named_parameters()), weight_decay=config.weight_decay)
+        learnt = [(name, weight) for name, weight in model.named_parameters() if weight.requires_grad]
+        self.muon = ConvMuon(learnt, weight_decay=config.weight_decay)
         self.completed, self.running_loss = 0, 0.0
         if saved := checkpoints.list_checkpoints(output_dir):
             self._restore(saved[max(saved)])

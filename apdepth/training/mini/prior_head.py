@@ -11,20 +11,24 @@ from apdepth.training.mini.views import View
 
 _LOG_OFFSET = 0.08
 """Keeps the logarithm finite at the sky, in units of an image's mean disparity."""
-_DRAFT_ROWS, _DRAFT_PATCHES, _DRAFT_PIXELS_PER_PATCH, _DRAFT_DROPOUT = 15, 300, 8, 0.1
+DRAFT_PATCHES = 300
+_DRAFT_ROWS, _DRAFT_PIXELS_PER_PATCH, _DRAFT_DROPOUT = 15, 8, 0.1
 
 
 class HeadOnTokens(torch.nn.Module):
-    """The neck and head of a prior, reading standardised tokens. `finish` folds that into the first layer."""
+    """The neck and head of a prior, reading standardised tokens. `finish` folds that into the first layer.
+
+    `sample` is layers x tokens x width.
+    """
 
     mean: torch.Tensor
     std: torch.Tensor
 
-    def __init__(self, prior: Any, sample: list[View]) -> None:
+    def __init__(self, prior: Any, sample: torch.Tensor) -> None:
         super().__init__()
         self.neck, self.head = prior.neck, prior.head
         self.head.activation2 = torch.nn.Identity()  # The last ReLU would stop the gradient wherever it shuts.
-        std, mean = torch.std_mean(torch.cat([view.tokens().flatten(1, 2) for view in sample], 1).float(), 1)
+        std, mean = torch.std_mean(sample.float(), 1)
         self.register_buffer("mean", mean)
         self.register_buffer("std", std + 0.1 * std.mean(1, keepdim=True))
 
@@ -37,7 +41,7 @@ class HeadOnTokens(torch.nn.Module):
         pairs = []
         for batch in batches.values():
             tokens, targets = (torch.stack(column).to(self.mean.device) for column in zip(*batch, strict=True))
-            predictions = self._predict(tokens, draft)
+            predictions = self.predict(tokens, draft)
             targets = resize(targets, (predictions.shape[1], predictions.shape[2]), "nearest")[:, 0]
             pairs += list(zip(predictions, targets, strict=True))
         return pairs
@@ -45,18 +49,26 @@ class HeadOnTokens(torch.nn.Module):
     def _window(self, view: View) -> tuple[torch.Tensor, torch.Tensor]:
         tokens, patch = view.tokens(), self.head.patch_size
         rows = min(tokens.shape[1], _DRAFT_ROWS)
-        columns = min(tokens.shape[2], _DRAFT_PATCHES // rows)
+        columns = min(tokens.shape[2], DRAFT_PATCHES // rows)
         top, left = (int(torch.randint(spare + 1, ())) for spare in (tokens.shape[1] - rows, tokens.shape[2] - columns))
         target = view.disparity[:, top * patch : (top + rows) * patch, left * patch : (left + columns) * patch]
         return tokens[:, top : top + rows, left : left + columns], target
 
-    def _predict(self, tokens: torch.Tensor, draft: bool) -> torch.Tensor:
+    def predict(self, tokens: torch.Tensor, draft: bool) -> torch.Tensor:
+        """BxHxW disparity, from tokens as batch x layers x rows x columns x width."""
         count, _, rows, columns, _ = tokens.shape
         gain = dropout(1 / self.std.expand(count, -1, -1), _DRAFT_DROPOUT, training=draft)
         tokens = (tokens.flatten(2, 3) - self.mean[:, None]) * gain[:, :, None]
         features = self.neck(pad(tokens, (0, 0, 1, 0)).unbind(1), rows, columns)  # The neck skips a class token.
         zoom = _DRAFT_PIXELS_PER_PATCH / self.head.patch_size + 1e-6 if draft else 1
         return self.head(features, rows * zoom, columns * zoom).float()
+
+    @torch.no_grad()
+    def reopen(self) -> None:
+        """Undo `finish`, so that a trained head trains on from what it predicts now."""
+        for layer, mean, std in zip(self.neck.reassemble_stage.layers, self.mean, self.std, strict=True):
+            layer.projection.bias += layer.projection.weight.flatten(1) @ mean
+            layer.projection.weight *= std[:, None, None]
 
     @torch.no_grad()
     def finish(self) -> None:

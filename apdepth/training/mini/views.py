@@ -1,7 +1,7 @@
 """Augmented views of labelled images, with the frozen backbone's tokens cached on disk."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +17,8 @@ from apdepth.io.atomic import atomic_file
 from apdepth.mono.image_processor import resize
 from apdepth.mono.prior_scaling import prior_input, use_original_positions
 
+Labelled = tuple[torch.Tensor, torch.Tensor]
+"""A 3xHxW image in [-1, 1], and its 1xHxW disparity up to scale: 0 is sky and NaN is unknown."""
 _ASPECTS = (4 / 3, 1, 3 / 4)
 _WIDE_ASPECTS = (10 / 3, 2, 4 / 3)
 _MIN_LABELLED_PIXELS = 100
@@ -28,9 +30,12 @@ class Source(BaseModel):
     location: str
     kind: Literal["depth", "stereo"] = "depth"
     only_sources: list[str] | None = None
+    weight: PositiveFloat = 1.0
+
+
+class CachedSource(Source):
     views: PositiveInt = 1
     """Per image. The first is the image itself."""
-    weight: PositiveFloat = 1.0
 
 
 @dataclass(frozen=True)
@@ -44,23 +49,30 @@ class View:
         return load_file(self.tokens_file)["tokens"]
 
 
-def labelled_images(source: Source) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """Each image as 3xHxW in [-1, 1], and its 1xHxW disparity up to scale."""
-    load = load_stereo_dataset if source.kind == "stereo" else load_depth_dataset
-    for row in tqdm(load(source.location, only_sources=source.only_sources), desc=source.location, mininterval=5):
-        if source.kind == "stereo":
-            # Without calibration the offset is unknown. The median is typical of Middlebury's cropped views.
-            offset = np.median(row["disparity"][row["valid"]]) if row["doffs"] is None else row["doffs"]
-            image, disparity = row["left"], np.where(row["valid"], row["disparity"] + offset, np.nan)
-        else:
-            image, disparity = row["image"], 1 / np.where(row["valid"], row["depth"], np.nan)
-            disparity[row["far"]] = 0
-        yield torch.tensor(image).movedim(-1, 0) / 127.5 - 1, torch.tensor(disparity, dtype=torch.float32)[None]
+def labelled_image(row: Mapping[str, Any]) -> Labelled:
+    if "left" in row:
+        # Without calibration the offset is unknown. The median is typical of Middlebury's cropped views.
+        offset = np.median(row["disparity"][row["valid"]]) if row["doffs"] is None else row["doffs"]
+        image, disparity = row["left"], np.where(row["valid"], row["disparity"] + offset, np.nan)
+    else:
+        image, disparity = row["image"], 1 / np.where(row["valid"], row["depth"], np.nan)
+        disparity[row["far"]] = 0
+    return torch.tensor(image).movedim(-1, 0) / 127.5 - 1, torch.tensor(disparity, dtype=torch.float32)[None]
 
 
-def augment(
-    rng: np.random.Generator, image: torch.Tensor, disparity: torch.Tensor, mirror: bool
-) -> tuple[torch.Tensor, torch.Tensor]:
+class LabelledImages(Sequence[Labelled]):
+    def __init__(self, source: Source) -> None:
+        load = load_stereo_dataset if source.kind == "stereo" else load_depth_dataset
+        self.rows = load(source.location, only_sources=source.only_sources)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        return labelled_image(self.rows[index])
+
+
+def augment(rng: np.random.Generator, image: torch.Tensor, disparity: torch.Tensor, mirror: bool) -> Labelled:
     height, width = image.shape[1:]
     aspect = rng.choice(_WIDE_ASPECTS if width > 2.5 * height else _ASPECTS, p=(0.6, 0.25, 0.15))
     rows = int(min(height, width / aspect) * rng.uniform(0.72, 0.97))
@@ -75,12 +87,20 @@ def augment(
     return (colour * gain).clamp(0, 1) * 2 - 1, disparity
 
 
+def backbone_tokens(backbone: Any, pixels: torch.Tensor) -> torch.Tensor:
+    """Batch x layers x rows x columns x width."""
+    layers = backbone(pixels.to(backbone.device, backbone.dtype)).feature_maps
+    return torch.stack(layers, 1)[:, :, 1:].unflatten(
+        2, [side // backbone.config.patch_size for side in pixels.shape[2:]]
+    )
+
+
 @torch.no_grad()
-def cache_views(source: Source, prior: Any, cache_dir: Path, seed: int) -> list[View]:
+def cache_views(source: CachedSource, prior: Any, cache_dir: Path, seed: int) -> list[View]:
     """A view's file is named after its pixels and the backbone, so it cannot go stale."""
     use_original_positions(prior)
-    views, patch = [], prior.config.patch_size
-    for index, original in enumerate(labelled_images(source)):
+    views = []
+    for index, original in enumerate(tqdm(LabelledImages(source), desc=source.location, mininterval=5)):
         for number in range(source.views):
             rng = np.random.default_rng([seed, index, number])
             image, disparity = augment(rng, *original, mirror=number % 2 == 1) if number else original
@@ -92,8 +112,7 @@ def cache_views(source: Source, prior: Any, cache_dir: Path, seed: int) -> list[
             digest = hashlib.sha256(f"{prior.config.backbone_source}{pixels.shape}".encode() + pixels.numpy().tobytes())
             path = cache_dir / f"{digest.hexdigest()}.safetensors"
             if not path.exists():
-                layers = prior.backbone(pixels.to(prior.backbone.device, prior.backbone.dtype)).feature_maps
-                tokens = torch.cat(layers)[:, 1:].unflatten(1, (height // patch, width // patch))
+                tokens = backbone_tokens(prior.backbone, pixels)[0]
                 with atomic_file(path) as scratch:
                     save_file({"tokens": tokens.bfloat16().contiguous()}, scratch)
             views.append(View(path, (disparity / disparity[disparity > 0].mean()).half()))
