@@ -27,9 +27,10 @@ class RunConfig(Settings):
     FREE_ON_RESUME: ClassVar[frozenset[str]] = frozenset(
         {"output_dir", "max_train_steps", "resume_from_checkpoint", "init_checkpoint", "checkpointing_steps"}
         | {"checkpoints_total_limit", "validation_steps", "mixed_precision", "dataloader_num_workers", "report_to"}
-        | {"push_to_hub", "hub_model_id", "gradient_accumulation_steps", "effective_batch_size"}
+        | {"pretrained_model_name_or_path", "push_to_hub", "hub_model_id"}
+        | {"gradient_accumulation_steps", "effective_batch_size"}
     )
-    """What a resumed run may change. The last two are checked through the batch size that they come to."""
+    """What a resumed run may change. The base is checked by its weights, and the last two by their batch size."""
 
     output_dir: LocalPath
     """A new folder, which ends as the trained model."""

@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+import apdepth
 from tests.training.runs import ROOT, changed, contents, flags, logged, train, weights
 
 
@@ -117,3 +118,22 @@ def test_moved_data_is_resumed_and_changed_data_is_not(tmp_path, own_data):
     shutil.copy(tmp_path / "moved/depth/0.npy", tmp_path / "moved/depth/2.npy")
     with pytest.raises(ValueError, match="data's digest"):
         train(tmp_path / "run", **resumed)
+
+
+@pytest.mark.parametrize("lora_rank", [None, 2])
+def test_a_run_whose_base_was_replaced_resumes_on_a_copy_of_the_old_one(smoke_run, tmp_path, lora_rank):
+    base, run = shutil.copytree(smoke_run, tmp_path / "base"), tmp_path / "run"
+    settings = {"lora_rank": lora_rank, "decoder_start_step": None, "resume_from_checkpoint": "latest"}
+    train(run, **settings, pretrained_model_name_or_path=base, max_train_steps=1)
+    state = json.loads((run / "checkpoint-1/training_state.json").read_text())
+    del state["config"]["loss_weights"]["edge_loss"]  # As 0.1.0 wrote it.
+    (run / "checkpoint-1/training_state.json").write_text(json.dumps(state))
+
+    replacement = apdepth.load(base, device="cpu", tuned=False)
+    replacement.prior.head.conv3.bias.data += 1
+    replacement.save_pretrained(base)
+    with pytest.raises(ValueError, match="frozen weights' digest"):
+        train(run, **settings, pretrained_model_name_or_path=base, max_train_steps=2)
+    assert (
+        train(run, **settings, pretrained_model_name_or_path=smoke_run, max_train_steps=2) / "checkpoint-2"
+    ).exists()
