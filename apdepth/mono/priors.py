@@ -93,7 +93,8 @@ def _backbone_lora(prior: DepthAnythingForDepthEstimation) -> dict[str, torch.Te
     with TemporaryDirectory() as scratch:  # Names in files stay as they are when transformers renames its modules.
         prior.save_pretrained(scratch)
         current = read_tensors(Path(scratch, "model.safetensors"))
-    rank, factors = getattr(prior.config, "backbone_lora_rank", 0), {}
+    rank = getattr(prior.config, "backbone_lora_rank", 0)
+    factors: dict[str, torch.Tensor] = {}
     for key, pinned in _pinned_backbone(prior.config).items():
         change = current[key].float() - pinned
         if not change.any():

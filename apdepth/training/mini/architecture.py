@@ -40,9 +40,9 @@ def assemble(prior: DepthAnythingForDepthEstimation, vae: AutoencoderTiny) -> Ap
     unet = UNet2DConditionModel(
         in_channels=2 * _LATENT_CHANNELS,
         out_channels=_LATENT_CHANNELS,
-        block_out_channels=(48, 64, 64),
-        down_block_types=("DownBlock2D",) * 3,
-        up_block_types=("UpBlock2D",) * 3,
+        block_out_channels=(48, 64),
+        down_block_types=("DownBlock2D",) * 2,
+        up_block_types=("UpBlock2D",) * 2,
         mid_block_type="UNetMidBlock2D",
         conv_in_kernel=1,
         layers_per_block=1,

@@ -49,7 +49,7 @@ def _scene(photo: Tensor, disparity: Tensor, prior_map: Callable[[Tensor], Tenso
     truth = disparity_to_depth(disparity[None], true_zero=True)[0]
     maps = [photo, known, truth]
     if prior_map:
-        estimate = prior_map(photo[None])[0].cpu()
+        estimate = prior_map(photo[None])[0]
         maps += [estimate, sharpened_estimate(estimate, truth, known)]
 
     rng, level = np.random.default_rng(0), np.log(disparity[0].numpy() + 1e-9)

@@ -63,7 +63,7 @@ class PriorWithLora(torch.nn.Module):
             prior.backbone, LoraConfig(r=rank, lora_alpha=rank, target_modules=targets), "default"
         )
         for layer in self.backbone.modules():
-            layer.cast_input_dtype_enabled = False  # type: ignore[assignment]  # It would undo autocast's bfloat16.
+            layer.cast_input_dtype_enabled = False  # It would undo autocast's bfloat16.
         prior.config.backbone_lora_rank = getattr(prior.config, "backbone_lora_rank", 0) + rank
 
     def _pixels(self, image: torch.Tensor, draft: bool = False) -> torch.Tensor:

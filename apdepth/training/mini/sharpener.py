@@ -11,6 +11,8 @@ from apdepth.training.mini.patches import Patches
 _NOISE_FLOOR = 0.01
 """Whitening amplifies no direction of the latents as if it were weaker than this."""
 _LEAST_CONTRAST = 0.12
+_CAMERA_DEPTH = -1.1
+"""Where the camera stands in normalised depth, if the farthest point is 21 times as far as the nearest."""
 
 
 class _InBasis(torch.nn.Module):
@@ -26,6 +28,9 @@ class _InBasis(torch.nn.Module):
     def forward(self, kernel: Tensor) -> Tensor:
         with torch.autocast(kernel.device.type, enabled=False):
             return (kernel.movedim(self.axis, -1) @ self.basis).movedim(-1, self.axis)
+
+    def right_inverse(self, kernel: Tensor) -> Tensor:
+        return (kernel.movedim(self.axis, -1) @ self.basis.inverse()).movedim(-1, self.axis).contiguous()
 
 
 def _moment_power(latents: Tensor, power: float) -> Tensor:
@@ -48,9 +53,11 @@ class Sharpener(torch.nn.Module):
             photo, flawed, sound = (pipeline.encode(maps.to(pipeline.device)) for maps in sample[:3])
         whitening = torch.block_diag(_moment_power(flawed, -0.5), _moment_power(photo, -0.5))
         first, last = self.unet.conv_in, self.unet.conv_out
-        torch.nn.init.kaiming_normal_(first.weight, nonlinearity="linear")
+        is_untrained = not last.weight.any()
         parametrize.register_parametrization(first, "weight", _InBasis(whitening, 1))
         parametrize.register_parametrization(last, "weight", _InBasis(_moment_power(sound - flawed, 0.5), 0))
+        if is_untrained:
+            torch.nn.init.kaiming_normal_(first.parametrizations.weight.original, nonlinearity="linear")
         self.rounding = first.register_forward_hook(lambda _layer, _inputs, output: output.to(self.hidden_dtype))
         first.forward = torch.autocast(pipeline.device.type, enabled=False)(first.forward)  # It cancels large values.
 
@@ -70,8 +77,14 @@ class Sharpener(torch.nn.Module):
         self.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
 
-def sharpening_loss(prediction: Tensor, patches: Patches, edge_weight: float) -> Tensor:
-    """In units of each patch's contrast, since a faint edge among near objects matters as much as the skyline."""
+def sharpening_loss(prediction: Tensor, patches: Patches, edge_weight: float, relative: bool) -> Tensor:
+    """In units of each patch's contrast, since a faint edge among near objects matters as much as the skyline.
+
+    With `relative`, an error weighs more on a near surface, as in AbsRel, so a doubtful pixel goes to the foreground.
+    """
     contrast = patches.flawed.amax((2, 3), keepdim=True) - patches.flawed.amin((2, 3), keepdim=True) + _LEAST_CONTRAST
-    maps = prediction / contrast, patches.sound / contrast, patches.known
-    return l1_loss(*maps) + edge_weight * edge_loss(*maps)
+    found, sound = prediction / contrast, patches.sound / contrast
+    nearness = 1 / (patches.sound - _CAMERA_DEPTH) if relative else torch.ones_like(sound)
+    nearness = nearness / nearness.mean((2, 3), keepdim=True)
+    error = l1_loss(found * nearness, sound * nearness, patches.known)
+    return error + edge_weight * edge_loss(found, sound, patches.known)

@@ -1,7 +1,7 @@
 """Augmented views of labelled images, with the frozen backbone's tokens cached on disk."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 from safetensors.torch import load_file, save_file
-from tqdm.auto import tqdm
+from tqdm.auto import trange
 
 from apdepth.data import load_depth_dataset, load_stereo_dataset
 from apdepth.io.atomic import atomic_file
@@ -60,7 +60,9 @@ def labelled_image(row: Mapping[str, Any]) -> Labelled:
     return torch.tensor(image).movedim(-1, 0) / 127.5 - 1, torch.tensor(disparity, dtype=torch.float32)[None]
 
 
-class LabelledImages(Sequence[Labelled]):
+class LabelledImages:
+    """A source's rows, read on demand."""
+
     def __init__(self, source: Source) -> None:
         load = load_stereo_dataset if source.kind == "stereo" else load_depth_dataset
         self.rows = load(source.location, only_sources=source.only_sources)
@@ -68,7 +70,7 @@ class LabelledImages(Sequence[Labelled]):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int) -> Labelled:
         return labelled_image(self.rows[index])
 
 
@@ -100,7 +102,9 @@ def cache_views(source: CachedSource, prior: Any, cache_dir: Path, seed: int) ->
     """A view's file is named after its pixels and the backbone, so it cannot go stale."""
     use_original_positions(prior)
     views = []
-    for index, original in enumerate(tqdm(LabelledImages(source), desc=source.location, mininterval=5)):
+    images = LabelledImages(source)
+    for index in trange(len(images), desc=source.location, mininterval=5):
+        original = images[index]
         for number in range(source.views):
             rng = np.random.default_rng([seed, index, number])
             image, disparity = augment(rng, *original, mirror=number % 2 == 1) if number else original

@@ -1,4 +1,4 @@
-# The head of mini's prior. docs/mini.md describes the folders under data/.
+# The head of the prior, on the frozen backbone.
 steps: 3400
 draft_steps: 2800
 batch_size: 8

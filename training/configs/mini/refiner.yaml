@@ -1,29 +1,18 @@
-# mini's last stage: its U-Net learns to sharpen the prior. docs/mini.md describes the stages before it.
-output_dir: output/mini/refined
-pretrained_model_name_or_path: output/mini/start
-
-train_sets:
-  # Scenes that the prior has not seen, so that its errors on them are realistic.
-  - {location: data/rendered_unseen, probability: 0.93}
-  - {location: data/train/mono, only_sources: [middlebury2014], probability: 0.07}
-random_flip: false
-crop_size: [160, 192]
-checked_samples: 50
-latent_cache_dir: output/mini/latents
-
-max_train_steps: 4500
-train_batch_size: 3
-optimizer: muon
-learning_rate: 3.0e-3
-lr_warmup_steps: 100
-lr_final_ratio: 0.02
-max_grad_norm: 1
-
-loss_weights:
-  detail_loss: 1
-  drift_loss: 0.5
-  gradient_loss: 0.5
-
-checkpointing_steps: 250
-checkpoints_total_limit: 2
-report_to: tensorboard
+# The U-Net's second run, on the errors of the finished prior.
+extends: unet.yaml
+seed: 1
+steps: 5400
+patch_sizes: [64, 48, 64, 144]
+batch_size: 12
+learning_rate: 7.0e-4
+relative_error: true
+edge_weight: 0.03
+sources:
+  - {location: data/rendered_unseen, estimate: true, weight: 0.65}
+  - {location: data/rendered, limit: 300, weight: 0.1}
+  - &middlebury
+    location: data/train/stereo
+    kind: stereo
+    only_sources: [middlebury2003, middlebury2005, middlebury2006, middlebury2014]
+    weight: 0.15
+  - {<<: *middlebury, estimate: true, weight: 0.1}

@@ -1,8 +1,8 @@
-steps: 18000
+steps: 16000
 batch_size: 16
-patch_sizes: [48, 48, 64, 64, 64, 96, 96, 128]
-learning_rate: 2.5e-3
-weight_decay: 0.02
+patch_sizes: [48, 64, 48, 64, 48, 112]
+learning_rate: 1.5e-3
+weight_decay: 0.2 # With no real norms, a U-Net whose weights grow turns texture into noise.
 edge_weight: 0.05
 sources:
   # The prior has not seen these, so its errors on them are realistic.
