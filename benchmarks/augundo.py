@@ -1,8 +1,6 @@
 """Adapt a stereo model without labels, with and without AugUndo and nothing else changed, and compare the errors."""
 
 import argparse
-import subprocess
-import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -14,8 +12,8 @@ from apdepth.cli.errors import plain_errors
 from apdepth.data import load_stereo_dataset
 from apdepth.evaluation.stereo_scores import score_stereo
 from apdepth.io.tables import markdown_table
+from benchmarks.arms import add_arm_options, mean_and_each, train_arms
 
-TRAINER = Path(__file__).parents[1] / "training" / "train_stereo.py"
 ARMS = {"plain": ["--augundo", "none"], "augundo": []}
 
 
@@ -41,25 +39,16 @@ def d1_errors(location: str | Path, rows: list[dict[str, Any]]) -> dict[tuple[st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to the trainer.", allow_abbrev=False)
-    parser.add_argument("--model", required=True, help="the model that every run starts from")
+    add_arm_options(parser)
     parser.add_argument("--test_data_dir", required=True, help="labelled pairs, which are scored after the last step")
-    parser.add_argument("--output_dir", type=Path, required=True, help="finished runs in it are not repeated")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options, trainer_flags = parser.parse_known_args()
 
     rows = list(load_stereo_dataset(options.test_data_dir))
-    results = defaultdict(list)
-    for seed in options.seeds:
-        for arm, flags in ARMS.items():
-            folder = options.output_dir / f"{arm}-{seed}"
-            start = ["--pretrained_model_name_or_path", options.model, "--resume_from_checkpoint", "latest"]
-            command = [sys.executable, TRAINER, *trainer_flags, *flags, *start, "--seed", seed, "--output_dir", folder]
-            subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
-            results[arm].append(d1_errors(folder, rows))
+    runs = train_arms("train_stereo.py", ARMS, options, trainer_flags)
+    results = {arm: [d1_errors(folder, rows) for folder in folders] for arm, folders in runs.items()}
 
     def summary(arm: str, key: tuple[str, str]) -> str:
-        errors = [run[key] for run in results[arm]]
-        return f"{np.mean(errors):.2f} ({', '.join(f'{error:.2f}' for error in errors)})"
+        return mean_and_each([run[key] for run in results[arm]], digits=2)
 
     before = sorted(d1_errors(options.model, rows).items())
     table = [(*key, f"{error:.2f}", *(summary(arm, key) for arm in ARMS)) for key, error in before]

@@ -1,0 +1,35 @@
+"""Training runs that differ in one choice, each repeated with several seeds."""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+
+TRAINERS = Path(__file__).parents[1] / "training"
+
+
+def add_arm_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", required=True, help="the model that every run starts from")
+    parser.add_argument("--output_dir", type=Path, required=True, help="finished runs in it are not repeated")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+
+
+def train_arms(
+    trainer: str, arms: Mapping[str, Sequence[object]], options: argparse.Namespace, shared_flags: Sequence[str]
+) -> dict[str, list[Path]]:
+    """Run the trainer with each arm's flags, and return each arm's output folders."""
+    start = ["--pretrained_model_name_or_path", options.model, "--resume_from_checkpoint", "latest"]
+    folders: dict[str, list[Path]] = {arm: [] for arm in arms}
+    for seed in options.seeds:
+        for arm, flags in arms.items():
+            folders[arm].append(options.output_dir / f"{arm}-{seed}")
+            own = [*flags, "--seed", seed, "--output_dir", folders[arm][-1]]
+            command = [sys.executable, TRAINERS / trainer, *shared_flags, *start, *own]
+            subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
+    return folders
+
+
+def mean_and_each(values: Sequence[float], digits: int) -> str:
+    return f"{fmean(values):.{digits}f} ({', '.join(f'{value:.{digits}f}' for value in values)})"
