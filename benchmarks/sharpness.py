@@ -96,7 +96,7 @@ def main() -> None:
     for (source, prior), scores in compare(apdepth.load(options.model), held_out_rows(options)).items():
         before, after = scores.mean(0)
         figures = (f"{value:.4f}" for value in (before[0], after[0], before[1], after[1]))
-        table.append((source, len(scores), prior, *figures, f"{after[1] / max(before[1], 1e-4):.2f}"))
+        table.append((source, len(scores), prior, *figures, f"{after[1] / before[1]:.2f}" if before[1] > 0.01 else ""))
     print(markdown_table(["Data", "Images", "Prior", "AbsRel", "refined", "Boundary F1", "refined", "Ratio"], table))
 
 

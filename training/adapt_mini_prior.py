@@ -6,21 +6,27 @@ from pathlib import Path
 import numpy as np
 import torch
 from accelerate import PartialState
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from apdepth.mono.priors import load_prior, save_head
 from apdepth.training.config import read_config
 from apdepth.training.mini.optimiser import ResumableMuon, RunConfig
 from apdepth.training.mini.prior_head import disparity_loss
 from apdepth.training.mini.prior_lora import PriorWithLora, fresh_view
-from apdepth.training.mini.views import LabelledImages, Source
+from apdepth.training.mini.skies import plain_sky_view
+from apdepth.training.mini.views import Labelled, LabelledImages, Source
+
+
+class LoraSource(Source):
+    plain_sky: bool = False
 
 
 class LoraConfig(RunConfig):
-    sources: list[Source] = Field(min_length=1)
+    sources: list[LoraSource] = Field(min_length=1)
     rank: PositiveInt
     first_block: NonNegativeInt
     draft_steps: int
+    sky_margin: NonNegativeFloat = 0
     bfloat16: bool = True
 
 
@@ -41,13 +47,16 @@ def main() -> None:
     model = PriorWithLora(prior, config.rank, config.first_block, sample)
     optimiser = ResumableMuon(model, config, options.output_dir)
 
+    def draw(rng: np.random.Generator, source: int) -> Labelled:
+        pool, plain_sky = pools[source], config.sources[source].plain_sky
+        return fresh_view(rng, plain_sky_view(rng, pool) if plain_sky else pool[int(rng.integers(len(pool)))])
+
     for step in optimiser.steps():
         rng = np.random.default_rng([config.seed, step])
-        drawn = [pools[index] for index in shares.multinomial(config.batch_size, replacement=True)]
-        views = [fresh_view(rng, pool[int(rng.integers(len(pool)))]) for pool in drawn]
+        views = [draw(rng, int(index)) for index in shares.multinomial(config.batch_size, replacement=True)]
         with torch.autocast(device.type, torch.bfloat16, enabled=config.bfloat16):
             pairs = model(views, draft=step < config.draft_steps)
-        optimiser.update(torch.stack([disparity_loss(*pair) for pair in pairs]).mean())
+        optimiser.update(torch.stack([disparity_loss(*pair, config.sky_margin) for pair in pairs]).mean())
 
     model.finish()
     save_head(prior, options.output_dir)

@@ -13,12 +13,13 @@ from apdepth.mono.building import tiny_pipeline
 from apdepth.mono.loading import BUNDLED
 from apdepth.mono.priors import save_head
 from apdepth.training.mini.architecture import assemble, new_vae
-from apdepth.training.mini.flaws import degrade, fill_holes, sharpened_estimate
+from apdepth.training.mini.flaws import degrade, fill_holes, sharpened_estimate, soften
 from apdepth.training.mini.optimiser import ResumableMuon, RunConfig
 from apdepth.training.mini.patches import PatchSampler, PatchSource
 from apdepth.training.mini.prior_head import HeadOnTokens, disparity_loss
 from apdepth.training.mini.prior_lora import PriorWithLora, roll
 from apdepth.training.mini.sharpener import Sharpener
+from apdepth.training.mini.skies import plain_sky_view
 from apdepth.training.mini.views import CachedSource, LabelledImages, cache_views
 
 ROOT = Path(__file__).parents[2]
@@ -40,6 +41,24 @@ def test_the_loss_ignores_scale_holes_and_sky_below_zero(seed):
     assert disparity_loss(prediction, target) < 0.005
     assert disparity_loss(prediction + 0.5, target) > 0.05
     assert disparity_loss(prediction.abs(), target) > 0.3
+
+
+def test_a_sky_margin_pushes_on_below_zero_and_then_stops():
+    target = torch.ones(8, 8).index_fill(0, torch.arange(4), 0)
+    losses = [disparity_loss(target.where(target > 0, sky), target, sky_margin=0.6) for sky in (-0.1, -0.4, -0.7, -5)]
+    assert losses[0] > losses[1] > losses[2] == losses[3]
+
+
+def test_a_plain_sky_is_smooth_and_needs_a_sky():
+    generator = torch.Generator().manual_seed(0)
+    image, disparity = torch.rand(3, 80, 100, generator=generator) * 2 - 1, torch.ones(1, 80, 100)
+    with pytest.raises(ValueError, match="show sky"):
+        plain_sky_view(np.random.default_rng(0), [(image, disparity)])
+    disparity[:, :32] = 0
+    view, labels = plain_sky_view(np.random.default_rng(0), [(image, disparity)])
+    assert view.shape[1:] == labels.shape[1:]
+    assert not labels[:, :32].any()
+    assert view[:, :24].diff().abs().mean() < 0.03 < view[:, 40:].diff().abs().mean()
 
 
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):
@@ -131,17 +150,39 @@ def test_the_sharpened_estimate_has_the_true_outline_and_the_estimated_levels():
     assert torch.equal(sharpened[:, :4], estimate[:, :4])
 
 
+def test_restoring_contrast_moves_a_step_towards_its_true_height():
+    truth = torch.cat([step_at(80, -0.9, 0.9), step_at(80, -0.9, 0.9)], 2)
+    estimate = truth * torch.where(torch.arange(320) < 160, 0.4, 1.0)
+    known = torch.ones_like(truth, dtype=torch.bool)
+    low, high = (sharpened_estimate(estimate, truth, known, share)[0, 64].diff()[79] for share in (0, 0.5))
+    assert low == pytest.approx(0.72, abs=0.02)
+    assert high > low + 0.2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_softening_leaves_an_edge_where_it_is(seed):
+    truth = step_at(60, -0.8, 0.5)[..., :128]
+    change = (soften(np.random.default_rng(seed), truth) - truth).abs()
+    assert change[..., 55:65].max() > 0.05
+    assert change.index_fill(2, torch.arange(55, 65), 0).max() < 1e-4
+
+
 def test_holes_take_the_nearest_value():
     assert fill_holes(torch.tensor([[[1, torch.nan, torch.nan, 4]]])).tolist() == [[[1, 1, 4, 4]]]
 
 
 @torch.no_grad()
-def test_the_finished_unet_predicts_what_was_trained(scenes):
+def test_a_trained_unet_trains_on_unchanged_and_finishes_as_it_was_trained(scenes):
     torch.manual_seed(0)
     patches = PatchSampler([PatchSource(location=str(scenes))]).draw(np.random.default_rng(0), 8, 32)
     pipeline = apdepth.load(device="cpu", tuned=False)
+    before = 2 * pipeline.refine(patches.flawed, patches.photo) - 1
     model = Sharpener(pipeline, patches)
+    assert_allclose(model(patches, bfloat16=False).clamp(-1, 1), before, atol=1e-3)
+    for weight in model.unet.conv_in.parameters():
+        weight *= 0.5
     trained = model(patches, bfloat16=False).clamp(-1, 1)
+    assert (trained - before).abs().max() > 0.05
     model.finish()
     assert_allclose(2 * pipeline.refine(patches.flawed, patches.photo) - 1, trained, atol=1e-3)
 

@@ -8,10 +8,12 @@ from torch import Tensor
 
 from apdepth.geometry.alignment import fit_line
 from apdepth.losses.detail import local_mean
+from apdepth.mono.image_processor import resize
 
 _BLUR_SIGMAS = (0.6, 3, 7)
 """The least, the likeliest and the greatest."""
 _WARP_PIXELS, _WARP_WAVELENGTH = 3.0, 20
+_SHRINKAGE = (1.1, 3)
 _LAYERS, _CELL = 24, 14
 
 
@@ -39,10 +41,19 @@ def degrade(rng: np.random.Generator, depth: Tensor) -> Tensor:
     return torch.from_numpy(1 / cv2.GaussianBlur(1 / (values + offset), (0, 0), sigma) - offset)[None]
 
 
-def sharpened_estimate(estimate: Tensor, truth: Tensor, known: Tensor) -> Tensor:
+def soften(rng: np.random.Generator, depth: Tensor) -> Tensor:
+    """The same as a faultless prior would give it: shrunk as disparity, and enlarged again."""
+    offset, side = 1 + float(np.exp(rng.uniform(-1, 4))), round(depth.shape[-1] / rng.uniform(*_SHRINKAGE))
+    shrunk = 1 / resize(1 / (depth[None] + offset), (side, side)) - offset
+    return resize(shrunk, (depth.shape[1], depth.shape[2]))[0]
+
+
+def sharpened_estimate(estimate: Tensor, truth: Tensor, known: Tensor, restored: float = 0) -> Tensor:
     """The true outlines and shapes, with each surface at the distance that the estimate gives it nearby.
 
     The maps are 1xHxW in [-1, 1]. The error is averaged within soft layers of true depth, and taken off the truth.
+    That lowers each step, since a layer's mean takes in its blurred rim. `restored` is the share of the difference from
+    the true step that is given back.
     """
     scale, shift = fit_line(truth[known].numpy(), estimate[known].numpy())
     fitted = max(scale, 0) * truth + shift
@@ -50,4 +61,9 @@ def sharpened_estimate(estimate: Tensor, truth: Tensor, known: Tensor) -> Tensor
     level = (level - level.min()) / (level.max() - level.min() + 1e-6) * (_LAYERS - 1)
     shares = ((1 - (level - torch.arange(_LAYERS)[:, None, None]).abs()).clamp_min(0) * known)[None]
     error, weight = ((shares * local_mean(values, _CELL)).sum(1) for values in (shares * (fitted - estimate), shares))
-    return (fitted - error / weight.clamp_min(1e-6)).clamp(-1, 1).where(known, estimate)
+    together = local_mean(((fitted - estimate) * known)[None], _CELL) / local_mean(
+        known[None].float(), _CELL
+    ).clamp_min(1e-6)
+    return (
+        (fitted - torch.lerp(error / weight.clamp_min(1e-6), together[0], restored)).clamp(-1, 1).where(known, estimate)
+    )

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from apdepth.mono.prior_scaling import disparity_to_depth
-from apdepth.training.mini.flaws import degrade, fill_holes, sharpened_estimate
-from apdepth.training.mini.views import LabelledImages, Source
+from apdepth.training.mini.flaws import degrade, fill_holes, sharpened_estimate, soften
+from apdepth.training.mini.views import Labelled, LabelledImages, Source
 
 _MARGIN = 16
 """Cut off after a patch is degraded, so that its border is as blurred as the rest."""
@@ -25,6 +25,10 @@ class PatchSource(Source):
     """Use only so many images."""
     estimate: bool = False
     """Whether the prior's own estimates are the usual flawed maps. Otherwise they are all degraded truth."""
+    restored_contrast: float = Field(0, ge=0, le=1)
+    """See `sharpened_estimate`."""
+    faultless_share: float = Field(0, ge=0, le=1)
+    """Of all patches, those whose flawed map is the truth at a lower resolution."""
 
 
 class Patches(NamedTuple):
@@ -41,16 +45,19 @@ class _Scene:
     maps: Tensor
     """The photo, the mask and the truth; then, if there is one, the prior's estimate and its sharpened form."""
     centres: np.ndarray
+    faultless_share: float
 
 
-def _scene(photo: Tensor, disparity: Tensor, prior_map: Callable[[Tensor], Tensor] | None) -> _Scene:
+def _scene(source: PatchSource, labelled: Labelled, prior_map: Callable[[Tensor], Tensor] | None) -> _Scene:
+    photo, disparity = labelled
     known = ~disparity.isnan()
     disparity = fill_holes(disparity)
     truth = disparity_to_depth(disparity[None], true_zero=True)[0]
     maps = [photo, known, truth]
-    if prior_map:
+    if source.estimate:
+        assert prior_map
         estimate = prior_map(photo[None])[0]
-        maps += [estimate, sharpened_estimate(estimate, truth, known)]
+        maps += [estimate, sharpened_estimate(estimate, truth, known, source.restored_contrast)]
 
     rng, level = np.random.default_rng(0), np.log(disparity[0].numpy() + 1e-9)
     jumps = np.abs(np.diff(level, axis=0))[:, 1:] + np.abs(np.diff(level, axis=1))[1:]
@@ -58,7 +65,7 @@ def _scene(photo: Tensor, disparity: Tensor, prior_map: Callable[[Tensor], Tenso
     centres = rng.integers(level.shape, size=(_CENTRES, 2))
     on_edges = min(len(edges), int(_EDGE_SHARE * _CENTRES))
     centres[:on_edges] = rng.choice(edges, on_edges, replace=False)
-    return _Scene(torch.cat(maps).half(), centres)
+    return _Scene(torch.cat(maps).half(), centres, source.faultless_share)
 
 
 class PatchSampler:
@@ -71,7 +78,7 @@ class PatchSampler:
             images = LabelledImages(source)
             indices = tqdm(range(len(images))[: source.limit], desc=source.location, mininterval=5)
             with torch.no_grad():
-                self.pools.append([_scene(*images[index], prior_map if source.estimate else None) for index in indices])
+                self.pools.append([_scene(source, images[index], prior_map) for index in indices])
 
     def draw(self, rng: np.random.Generator, count: int, side: int) -> Patches:
         pools = [self.pools[index] for index in rng.choice(len(self.pools), count, p=self.shares)]
@@ -88,8 +95,12 @@ def _patch(rng: np.random.Generator, scene: _Scene, side: int) -> Tensor:
     top, left = (rng.choice(scene.centres) - outer // 2 + rng.integers(-side // 4, side // 4, 2)).clip(0, spare)
     maps = scene.maps[:, top : top + outer, left : left + outer].float()
     photo, known, truth, estimated = maps[:3], maps[3:4], maps[4:5], maps[5:]
-    is_estimated = len(estimated) and rng.random() < _ESTIMATED_SHARE
-    depths = estimated if is_estimated else torch.cat([degrade(rng, truth), truth])
+    if scene.faultless_share and rng.random() < scene.faultless_share:
+        depths = torch.cat([soften(rng, truth), truth])
+    elif len(estimated) and rng.random() < _ESTIMATED_SHARE:
+        depths = estimated
+    else:
+        depths = torch.cat([degrade(rng, truth), truth])
     photo = photo[rng.permutation(3).tolist()] * rng.uniform(0.6, 1.1)
     patch = torch.cat([photo, depths, known])[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
     return patch.flip(-1) if rng.random() < 0.5 else patch

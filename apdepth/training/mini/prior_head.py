@@ -82,20 +82,22 @@ def _soft_log(disparity: torch.Tensor) -> torch.Tensor:
     return torch.log(disparity.clamp_min(0) + _LOG_OFFSET) + disparity.clamp_max(0) / _LOG_OFFSET
 
 
-def disparity_loss(prediction: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+def disparity_loss(prediction: torch.Tensor, target: torch.Tensor, sky_margin: float = 0) -> torch.Tensor:
     """Scale-invariant L1 on log disparity, plus gradient matching at four scales (Li and Snavely, MegaDepth, 2018).
 
     Both maps are HxW. In `target`, NaN is unknown and 0 is sky, which any prediction of 0 or less satisfies.
+    `sky_margin` asks for that much less, in units of the mean disparity, so that a strange sky still stays below 0.
     """
     known, surface = ~target.isnan(), target > 0
     if not surface.any():
         return prediction.sum() * 0
     target = target.nan_to_num() / target[surface].mean()
     scale = (prediction.abs() * surface).sum() / surface.sum() + 1e-3
+    margin = ((prediction / scale + sky_margin).clamp(0, sky_margin) * (known & ~surface)).sum() / known.sum()
     prediction = torch.where(surface, prediction, prediction.clamp_min(0)) / scale
     error = (_soft_log(prediction) - _soft_log(target)) * known
     error = error - error[surface].median() * surface
-    loss = error.abs().sum() / known.sum()
+    loss = error.abs().sum() / known.sum() + margin
     for stride in (1, 2, 4, 8):
         coarse, mask = error[::stride, ::stride], known[::stride, ::stride]
         for errors, valid in ((coarse, mask), (coarse.T, mask.T)):

@@ -19,5 +19,9 @@ stages:
       training/train_mini_unet.py --config training/configs/mini/refiner.yaml --model output/mini/unet
       --prior output/mini/prior_lora
     output_dir: output/mini/refined
-  - run: pipelines/bundle_mini.py output/mini/refined
+  - run: training/train_mini_unet.py --config training/configs/mini/polish.yaml --model output/mini/refined
+    output_dir: output/mini/polished
+  - run: training/adapt_mini_prior.py --config training/configs/mini/prior_sky.yaml --prior output/mini/prior_lora
+    output_dir: output/mini/prior_sky
+  - run: pipelines/bundle_mini.py output/mini/polished --prior output/mini/prior_sky
     output_dir: output/mini/bundle

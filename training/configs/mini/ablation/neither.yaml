@@ -7,7 +7,7 @@ crop_size: [160, 192]
 checked_samples: 5
 latent_cache_dir: output/mini/latents
 
-max_train_steps: 200
+max_train_steps: 150
 train_batch_size: 2
 learning_rate: 2.0e-4
 lr_warmup_steps: 20
