@@ -12,8 +12,10 @@ from numpy.testing import assert_allclose
 
 import apdepth
 from apdepth.data import load_depth_dataset
+from apdepth.data.rendering.export import export_scenes
 from apdepth.evaluation import score_depth
 from apdepth.mono.loading import BUNDLED
+from benchmarks.sharpness import compare
 
 ROOT = Path(__file__).parents[2]
 
@@ -68,14 +70,35 @@ def test_an_unreachable_backbone_is_an_error(hub):
 
 
 def test_the_size_of_the_weights():
-    assert sum(path.stat().st_size for path in BUNDLED.rglob("*.safetensors")) < 15e6
+    assert sum(path.stat().st_size for path in BUNDLED.parent.rglob("*.safetensors")) < 15e6
 
 
-@pytest.mark.parametrize(("source", "limit"), [("nyu_v2", 0.095), ("kitti2015", 0.20)])
+@pytest.mark.parametrize(("source", "limit"), [("nyu_v2", 0.080), ("kitti2015", 0.10)])
 def test_accuracy(mini, real_data, source, limit):
     rows = load_depth_dataset(real_data / "val/mono", only_sources=[source])
     scores = [score_depth(mini(row["image"]).prediction[0, ..., 0], row["depth"], row["valid"]) for row in rows]
     assert np.mean([score["abs_rel"] for score in scores]) <= limit
+
+
+def assert_sharpens(mini, rows):
+    for (_, prior), scores in compare(mini, rows).items():
+        (error_before, f1_before), (error, f1) = scores.mean(0)
+        assert error <= error_before, prior
+        assert f1 >= (1.5 if prior == "its own" else 1.05) * f1_before, prior
+
+
+def test_the_unet_sharpens_any_prior_on_new_scenes(mini, tmp_path):
+    export_scenes(tmp_path, count=5, seed=31, photos=[np.asarray(example(name)) for name in ("coffee", "motorcycle")])
+    assert_sharpens(mini, load_depth_dataset(tmp_path))
+
+
+def test_the_unet_sharpens_any_prior_on_middlebury(mini, real_data):
+    assert_sharpens(mini, load_depth_dataset(real_data / "val/mono", only_sources=["middlebury2014"]))
+
+
+def test_the_sky_is_farthest(mini):
+    depth = mini(example("rocket")).prediction[0, ..., 0]
+    assert np.median(depth[20:100, 220:420]) > 0.95
 
 
 def test_a_wheel_predicts_outside_the_checkout(mini, tmp_path):

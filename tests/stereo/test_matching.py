@@ -103,4 +103,4 @@ def test_accuracy_on_real_pairs(model, real_data):
     for row in load_stereo_dataset(real_data / "val/stereo"):
         disparity = match_stereo(model, row["left"], row["right"], occlusion=False).disparity
         errors[row["source"].rstrip("0123456789")].append(score_stereo(disparity, row["disparity"])["d1_all"])
-    assert np.mean(errors["kitti"]) < 10 and np.mean(errors["middlebury"]) < 12
+    assert np.mean(errors["kitti"]) < 4.6 and np.mean(errors["middlebury"]) < 6.7  # SGBM's.
