@@ -30,7 +30,10 @@ def save_lora(pipeline: ApDepthPipeline, folder: Path) -> None:
 def restore_lora(unet: UNet2DConditionModel, folder: Path) -> None:
     weights = {name.removeprefix("unet."): tensor for name, tensor in read_tensors(folder / LORA_FILE).items()}
     if weights.keys() != get_peft_model_state_dict(unet).keys():
-        raise ValueError(f"The LoRA in {folder} adapts other layers than this run does.")
+        raise ValueError(
+            f"The LoRA in {folder} adapts other layers than this run does. Pass the model that it started from as "
+            "--pretrained_model_name_or_path."
+        )
     set_peft_model_state_dict(unet, weights)
 
 
