@@ -56,7 +56,8 @@ def main() -> None:
         views = [draw(rng, int(index)) for index in shares.multinomial(config.batch_size, replacement=True)]
         with torch.autocast(device.type, torch.bfloat16, enabled=config.bfloat16):
             pairs = model(views, draft=step < config.draft_steps)
-        optimiser.update(torch.stack([disparity_loss(*pair, config.sky_margin) for pair in pairs]).mean())
+        losses = [disparity_loss(prediction, target, config.sky_margin) for prediction, target in pairs]
+        optimiser.update(torch.stack(losses).mean())
 
     model.finish()
     save_head(prior, options.output_dir)
