@@ -7,6 +7,7 @@ __version__ = "0.2.0"
 
 _HOMES = {
     "load": "apdepth.mono.loading",
+    "optimize": "apdepth.optimization",
     "load_prior": "apdepth.mono.priors",
     "load_metric": "apdepth.evaluation.metric_modules",
     "load_stereo": "apdepth.stereo.loading",

@@ -16,7 +16,7 @@ from diffusers import AutoencoderTiny, DDIMScheduler, MarigoldDepthPipeline
 import apdepth
 from apdepth.io.devices import resolve_device
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
-from apdepth.mono.tuning import prepare_for_job, tune_pipeline
+from apdepth.mono.tuning import tune_pipeline
 from apdepth.speed.approximations import use_int8, use_tiny_decoder
 from benchmarks.architectures import full_size_pipeline
 from benchmarks.comparison import add_options, compare, sharing_weights
@@ -62,7 +62,7 @@ def main() -> None:
 
     def tuned() -> ApDepthPipeline:
         pipeline = twin(plain)
-        tune_pipeline(pipeline, may_lower_precision=True)
+        tune_pipeline(pipeline, half_precision=True)
         return pipeline
 
     rivals: dict[str, Callable[[np.ndarray], Any]] = {
@@ -70,8 +70,7 @@ def main() -> None:
         "plain": partial(depth, plain),
     }
     if device.type == "cuda":
-        prepare_for_job(compiled := tuned(), image_count=10**6)
-        rivals |= {"apdepth, compiled": partial(depth, compiled), "plain, bf16": partial(depth_in_bfloat16, plain)}
+        rivals |= {"plain, bf16": partial(depth_in_bfloat16, plain)}
     if options.approximations:
         use_int8((rounded := tuned()).prior)
         tiny = AutoencoderTiny.from_pretrained("madebyollin/taesd") if options.model else AutoencoderTiny()

@@ -8,6 +8,8 @@ from typing import Any
 import gradio as gr
 from handlers import MAX_FRAMES, Handlers
 
+from apdepth.speed.memory import keep_freed_memory
+
 HERE = Path(__file__).resolve().parent
 EXAMPLES = HERE / "examples" if (HERE / "examples").is_dir() else HERE.parent / "examples"
 QUEUE_LENGTH, MAX_UPLOAD = 16, "50mb"
@@ -106,4 +108,5 @@ def launch(**options: Any) -> gr.Blocks:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     launch()

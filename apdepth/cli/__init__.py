@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from apdepth import __version__
 from apdepth.cli import evaluate, export, predict, stereo, video
+from apdepth.speed.memory import keep_freed_memory
 
 SUBCOMMANDS = (predict, stereo, video, evaluate, export)
 
@@ -21,6 +22,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
+    keep_freed_memory()
     try:
         return options.run(options)
     except (OSError, ValueError) as error:

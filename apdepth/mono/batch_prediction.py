@@ -13,7 +13,6 @@ from apdepth.mono.image_processor import Size
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.result_files import ResultFiles
 from apdepth.mono.tiling import predict_canvas, tiled_sizes
-from apdepth.mono.tuning import prepare_for_job
 
 
 @dataclass(frozen=True)
@@ -42,15 +41,12 @@ def predict_files(
     """Yield each photo's job in turn, once its files are written or it has an `error` that says why they are not."""
     processor, device = pipeline.image_processor, pipeline.device
     resolution = pipeline.resolution(processing_resolution)
-    prepare_for_job(pipeline, len(photos))
 
     def read(job: Job) -> Job:
         photo = read_image(job.photo.path)
         size = (photo.height, photo.width)
         tile, canvas = tiled_sizes(size, resolution, tiles)
-        pixels = processor.resample(photo, canvas, resample_method)
-        if device.type == "cuda":
-            pixels = pixels.pin_memory().to(device, non_blocking=True)
+        pixels = processor.resample(photo, canvas, resample_method, device)
         return replace(job, pixels=pixels, size=size, tile=tile)
 
     def run_model(jobs: list[Job]) -> list[torch.Tensor]:

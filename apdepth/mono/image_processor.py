@@ -70,19 +70,23 @@ class ApDepthImageProcessor:
         return list(image) if image.ndim == 4 else [image]
 
     @staticmethod
-    def resample(photo: Image.Image, size: Size, method: str) -> torch.Tensor:
-        """An RGB image as 3xHxW uint8 at `size`."""
+    def resample(photo: Image.Image, size: Size, method: str, device: torch.device | None = None) -> torch.Tensor:
+        """An RGB image as 3xHxW uint8 at `size`. It is resized, and stays, on `device` if that is a CUDA one."""
+        pixels = torch.from_numpy(np.array(photo))
+        pixels = (pixels.to(device) if device and device.type == "cuda" else pixels).permute(2, 0, 1)
+        if pixels.shape[1:] == size:
+            return pixels.contiguous()
         # One band at a time keeps a large photo's float copy small. The weights were trained on rounded pixels.
-        bands = (torch.from_numpy(np.array(photo.getchannel(band)))[None, None].float() for band in "RGB")
-        return torch.cat([resize(band, size, method)[0].round().clamp(0, 255).byte() for band in bands])
+        bands = (resize(band[None, None].float(), size, method) for band in pixels)
+        return torch.cat([band[0].round().clamp(0, 255).byte() for band in bands])
 
     def preprocess(
-        self, image: Image.Image | np.ndarray, resolution: int | None, method: str
+        self, image: Image.Image | np.ndarray, resolution: int | None, method: str, device: torch.device | None = None
     ) -> tuple[torch.Tensor, Size]:
         """One image as 3xHxW uint8 at its processing size, and its own upright size."""
         photo = to_rgb(image)
         size = (photo.height, photo.width)
-        return self.resample(photo, processing_size(size, resolution), method), size
+        return self.resample(photo, processing_size(size, resolution), method, device), size
 
     @staticmethod
     def postprocess(depth: torch.Tensor, size: Size, method: str) -> torch.Tensor:

@@ -53,7 +53,7 @@ def load(
     repository = Repository(BUNDLED if model is None or model == "mini" else model)
     pipeline = _load_any(repository, prior, base, weight_dtype).to(device)
     if tuned:
-        tune_pipeline(pipeline, may_lower_precision=dtype is None)
+        tune_pipeline(pipeline, half_precision=dtype is None)
     if int8:
         use_int8(pipeline.prior)
     if tiny_decoder is not None:

@@ -7,16 +7,14 @@ So those modules may import only what diffusers, transformers and torch already 
 import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 from diffusers import AutoencoderKL, AutoencoderTiny, DiffusionPipeline, UNet2DConditionModel
-from diffusers.loaders import StableDiffusionLoraLoaderMixin
 from diffusers.utils import BaseOutput
 from torch.nn.functional import pad as pad_edges
 from transformers import DepthAnythingForDepthEstimation
@@ -24,10 +22,13 @@ from transformers import DepthAnythingForDepthEstimation
 from apdepth.io.atomic import staged_files
 from apdepth.mono.ensemble import merge_views
 from apdepth.mono.image_processor import RESAMPLE_MODES, ApDepthImageProcessor, ImageInput, Size, round_up
+from apdepth.mono.lora_loading import ApDepthLoraLoaderMixin
+from apdepth.mono.outlines import outline_share
+from apdepth.mono.overflow import keep_overflow, run_finite
 from apdepth.mono.prior_scaling import disparity_to_depth, prior_input, prior_output, size_name, use_original_positions
 from apdepth.mono.standalone import forget_origin, single_file_source
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Maps = np.ndarray | torch.Tensor | list[np.ndarray] | list[torch.Tensor]
 
 
@@ -44,7 +45,7 @@ class ApDepthOutput(BaseOutput):
     uncertainty: Maps | None = None
 
 
-class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
+class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
     """Deterministic one-step depth, up to an unknown scale and shift per image.
 
     Args:
@@ -59,10 +60,11 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
             `"depth"` encodes normalised depth, so that any prior fits.
         prediction_type: `"sample"` if the U-Net gives the depth latent, `"residual"` if it corrects the prior's.
         default_processing_resolution: Used when a call names none.
+        outline_threshold: If set, the U-Net's map is used only where the prior's bends by more than this, so that
+            texture cannot enter smooth surfaces. It needs a `prior_output_scaling` of `"depth"`.
     """
 
     model_cpu_offload_seq = "prior->vae->unet"
-    _lora_loadable_modules: ClassVar[list[str]] = ["unet"]
 
     def __init__(
         self,
@@ -76,6 +78,7 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
         prediction_type: str = "sample",
         default_processing_resolution: int | None = None,
         format_version: int = FORMAT_VERSION,
+        outline_threshold: float | None = None,
     ) -> None:
         super().__init__()
         self.register_modules(unet=unet, vae=vae, prior=prior)
@@ -87,11 +90,12 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
             prediction_type=prediction_type,
             default_processing_resolution=default_processing_resolution,
             format_version=format_version,
+            outline_threshold=outline_threshold,
         )
         self._check_parts()
         self.vae_scale_factor = 2 ** (len(vae.config.block_out_channels) - 1)
         self.image_processor = ApDepthImageProcessor()
-        self.around_batch: Callable[[], AbstractContextManager[None]] = nullcontext
+        self._prompt: tuple[Any, torch.Tensor] = None, torch.empty(0)
 
     def _check_parts(self) -> None:
         config, unet, latent_channels = self.config, self.unet.config, self.vae.config.latent_channels
@@ -110,6 +114,10 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
                 f"The unet needs an `empty_prompt` of tokens x {unet.cross_attention_dim} values, not the shape "
                 f"{np.shape(config.empty_prompt)}. `apdepth.load` computes it from the unet's own text_encoder."
             )
+        if config.outline_threshold is not None and (
+            config.outline_threshold <= 0 or config.prior_output_scaling != "depth"
+        ):
+            raise ValueError('`outline_threshold` must be positive, and needs a `prior_output_scaling` of "depth".')
         if self.prior.config.depth_estimation_type != "relative":
             raise ValueError("The prior predicts metric depth. Pass a relative-depth Depth Anything V2 model.")
         if config.prior_output_scaling == "none" and config.prior_size != size_name(self.prior.config):
@@ -119,42 +127,52 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
             )
 
     # The stages, shared with training. Images are Bx3xHxW in [-1, 1], and every stage returns float32.
+    # None may wait for the device or copy to it, since a CUDA graph records them. An overflow comes out as NaN.
 
     def _prior_disparity(self, image: torch.Tensor) -> torch.Tensor:
         use_original_positions(self.prior)
         pixels = prior_input(image.float(), self.config.prior_input_scaling, self.prior.config)
-        return _require_finite(self.prior(pixels.to(self.prior.dtype)).predicted_depth[:, None].float(), "prior")
+        return self.prior(pixels.to(self.prior.dtype)).predicted_depth[:, None].float()
 
     def prior_map(self, image: torch.Tensor) -> torch.Tensor:
         """The prior's Bx1xHxW estimate, scaled as the U-Net expects it."""
         estimate = self._prior_disparity(image)
         if self.config.prior_output_scaling == "depth":
-            estimate = disparity_to_depth(estimate, getattr(self.prior.config, "true_zero_disparity", False))
+            true_zero = getattr(self.prior.config, "true_zero_disparity", False)
+            estimate = keep_overflow(disparity_to_depth(estimate, true_zero), estimate)
         return prior_output(estimate, _size(image), self.config.prior_input_scaling)
 
     def encode(self, pixels: torch.Tensor) -> torch.Tensor:
         """The scaled posterior mean of images or one-channel maps."""
         encoded = self.vae.encode(pixels.to(self.vae.dtype).expand(-1, 3, -1, -1))
         latent = encoded.latents if isinstance(self.vae, AutoencoderTiny) else encoded.latent_dist.mean
-        if self.vae.dtype == torch.float16 and not latent.isfinite().all():
-            try:  # Raw disparity reaches the hundreds, which can overflow a float16 encoder.
-                self.vae.float()
-                return self.encode(pixels)
-            finally:
-                self.vae.half()
         return latent.float() * self.vae.config.scaling_factor
+
+    def _empty_prompt(self, device: torch.device) -> torch.Tensor:
+        values, prompt = self._prompt
+        if values is not self.config.empty_prompt or prompt.device != device:
+            prompt = torch.tensor(self.config.empty_prompt, device=device)
+            if not torch.compiler.is_exporting():
+                self._prompt = self.config.empty_prompt, prompt
+        return prompt
 
     def predict_latent(self, prior_latent: torch.Tensor, image_latent: torch.Tensor) -> torch.Tensor:
         """The one U-Net pass, at timestep 1."""
         latents = torch.cat([prior_latent, image_latent], 1).to(self.unet.dtype)
-        prompt = latents.new_tensor(self.config.empty_prompt).expand(len(latents), -1, -1)
-        output = self.unet(latents, 1, prompt).sample.float()
+        prompt = self._empty_prompt(latents.device).to(latents.dtype, copy=True).expand(len(latents), -1, -1)
+        output = self.unet(latents, latents.new_ones(1), prompt).sample.float()
         return prior_latent + output if self.config.prediction_type == "residual" else output
 
     def decode(self, latent: torch.Tensor) -> torch.Tensor:
         """Bx1xHxW depth around [-1, 1], not clipped."""
         decoded = self.vae.decode((latent / self.vae.config.scaling_factor).to(self.vae.dtype)).sample
         return decoded.float().mean(1, keepdim=True)
+
+    def keep_surfaces(self, decoded: torch.Tensor, prior_map: torch.Tensor) -> torch.Tensor:
+        """Decoded depth near the prior's outlines, and the prior's own elsewhere. See `outline_threshold`."""
+        if self.config.outline_threshold is None:
+            return decoded
+        return torch.lerp(prior_map, decoded, outline_share(prior_map.detach(), self.config.outline_threshold))
 
     def depth(self, image: torch.Tensor, pad: bool = True) -> torch.Tensor:
         """All the stages: Bx1xHxW depth in [0, 1]."""
@@ -172,8 +190,17 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
                 round_up(height, self.vae_scale_factor) - height,
             )
             inputs = [pad_edges(pixels, margins, mode="replicate") for pixels in inputs]
-        depth = self.decode(self.predict_latent(*map(self.encode, inputs)))[..., :height, :width]
-        return (_require_finite(depth, "depth prediction").clamp(-1, 1) + 1) / 2
+        if image.is_cuda:  # One batch keeps a GPU busier. On a CPU it would only take more memory.
+            latents = self.encode(torch.cat([inputs[0].expand_as(inputs[1]), inputs[1]])).chunk(2)
+        else:
+            latents = tuple(map(self.encode, inputs))
+        decoded = self.decode(self.predict_latent(*latents))[..., :height, :width]
+        depth = self.keep_surfaces(decoded, prior_map[..., : decoded.shape[2], : decoded.shape[3]])
+        return (keep_overflow(depth.clamp(-1, 1), depth) + 1) / 2
+
+    def _finite(self, stage: Callable[..., torch.Tensor], image: torch.Tensor, **options: Any) -> torch.Tensor:
+        # The VAE is the likeliest to overflow, since raw disparity reaches the hundreds.
+        return run_finite(partial(stage, image, **options), [self.vae, self.unet, self.prior])
 
     @torch.no_grad()
     def __call__(
@@ -226,7 +253,7 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
     def predict_prior(self, image: ImageInput | Sequence[ImageInput], processing_resolution: int | None = None) -> Maps:
         """The prior's own relative disparity (larger is nearer) at each image's size, as NxHxWx1 arrays."""
         pixels, sizes = self._prepare(image, processing_resolution, "bilinear")
-        batched = self._in_batches(self._prior_disparity, pixels, batch_size=1)
+        batched = self._in_batches(partial(self._finite, self._prior_disparity), pixels, batch_size=1)
         scaling = self.config.prior_input_scaling
         return _collect([prior_output(d[None], size, scaling)[0] for d, size in zip(batched, sizes, strict=True)], "np")
 
@@ -239,11 +266,12 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
         An ensemble adds its spread as a second channel.
         """
         _require_integer("ensemble_size", ensemble_size, minimum=1)
+        depth = partial(self._finite, self.depth, pad=pad)
         if ensemble_size == 1:
-            return self._in_batches(partial(self.depth, pad=pad), pixels, batch_size)
+            return self._in_batches(depth, pixels, batch_size)
         if not pad:
             raise ValueError("An ensemble needs `pad=True`, since stretched views would not line up.")
-        return self._in_batches(partial(merge_views, self.depth, count=ensemble_size), pixels, batch_size)
+        return self._in_batches(partial(merge_views, depth, count=ensemble_size), pixels, batch_size)
 
     def resolution(self, requested: int | None) -> int | None:
         """The processing resolution that a call gets."""
@@ -251,14 +279,19 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
         _require_integer("processing_resolution", resolution or 0, minimum=0)
         return resolution
 
+    @property
+    def _execution_device(self) -> torch.device:
+        # diffusers searches every layer for offloading hooks, which takes as long as a small model's pass on a GPU.
+        weight = next(self.unet.parameters())
+        return weight.device if weight.is_cuda else super()._execution_device
+
     def _prepare(
         self, image: ImageInput | Sequence[ImageInput], resolution: int | None, method: str
     ) -> tuple[list[torch.Tensor], list[Size]]:
         resolution = self.resolution(resolution)
         _require_choice("resample_method", method, list(RESAMPLE_MODES))
-        prepared = [
-            self.image_processor.preprocess(one, resolution, method) for one in self.image_processor.unbatch(image)
-        ]
+        processor, device = self.image_processor, self._execution_device
+        prepared = [processor.preprocess(one, resolution, method, device) for one in processor.unbatch(image)]
         if not prepared:
             raise ValueError("`image` holds no images.")
         return [pixels for pixels, _ in prepared], [size for _, size in prepared]
@@ -275,34 +308,9 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
         maps: dict[int, torch.Tensor] = {}
         for indices in self.progress_bar(batches) if len(batches) > 1 else batches:
             batch = torch.stack([images[index] for index in indices]).to(self._execution_device)
-            with self.around_batch():
-                maps.update(zip(indices, network(batch / 255 * 2 - 1), strict=True))
+            maps.update(zip(indices, network(batch / 255 * 2 - 1), strict=True))
         self.maybe_free_model_hooks()
         return [maps[index] for index in range(len(images))]
-
-    def load_lora_weights(
-        self, pretrained_model_name_or_path_or_dict: Any, adapter_name: str | None = None, **kwargs: Any
-    ) -> None:
-        """Load a LoRA into the U-Net. The inherited method expects a text encoder as well."""
-        source = pretrained_model_name_or_path_or_dict
-        weights, alphas, metadata = self.lora_state_dict(source, return_lora_metadata=True, **kwargs)
-        if not weights or not all(key.startswith("unet.") and "lora" in key for key in weights):
-            raise ValueError("These are not LoRA weights for a unet. Pass what `save_lora_weights` wrote.")
-        layers = dict(self.unet.named_modules())
-        for key, factor in weights.items():
-            name, is_first, _ = key.removeprefix("unet.").partition(".lora_A.")
-            if is_first and (name not in layers or layers[name].weight.shape[1:] != factor.shape[1:]):
-                raise ValueError(
-                    f"This LoRA was trained on another unet: it does not fit {name}. Load it on the model that its "
-                    "training started from, or open the run's output folder, which has it fused in."
-                )
-        self.load_lora_into_unet(weights, alphas, self.unet, adapter_name, _pipeline=self, metadata=metadata)
-
-    def fuse_lora(self, components: Sequence[str] = ("unet",), **kwargs: Any) -> None:
-        super().fuse_lora(list(components), **kwargs)
-
-    def unfuse_lora(self, components: Sequence[str] = ("unet",), **kwargs: Any) -> None:
-        super().unfuse_lora(list(components), **kwargs)
 
     def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> None:
         """Write a folder that `DiffusionPipeline.from_pretrained(..., trust_remote_code=True)` opens on its own."""
@@ -346,12 +354,6 @@ def _collect(maps: list[torch.Tensor], output_type: str) -> Maps:
         return maps if output_type == "pt" else [values.movedim(0, -1).cpu().numpy() for values in maps]
     stacked = torch.stack(maps)
     return stacked if output_type == "pt" else stacked.movedim(1, -1).cpu().numpy()
-
-
-def _require_finite(values: torch.Tensor, name: str) -> torch.Tensor:
-    if not torch.compiler.is_exporting() and not values.isfinite().all():
-        raise ValueError(f"The {name} is not finite. Use float32 or bfloat16, and check that the weights are intact.")
-    return values
 
 
 def _require_choice(name: str, value: object, choices: list[str]) -> None:

@@ -71,8 +71,9 @@ def prior_input(image: torch.Tensor, scaling: str, prior_config: Any) -> torch.T
     if scaling == "signed":
         return interpolate(image, [round_up(side, patch) for side in size], mode="bilinear", align_corners=True)
     rows, columns = patch_grid(size, prior_config)
-    mean, std = (image.new_tensor(values)[:, None, None] for values in (_IMAGENET_MEAN, _IMAGENET_STD))
-    return (resize(image, (rows * patch, columns * patch)) / 2 + 0.5 - mean) / std
+    colours = (resize(image, (rows * patch, columns * patch)) / 2 + 0.5).unbind(1)
+    statistics = zip(colours, _IMAGENET_MEAN, _IMAGENET_STD, strict=True)
+    return torch.stack([(colour - mean) / std for colour, mean, std in statistics], 1)
 
 
 def prior_output(values: torch.Tensor, size: Size, input_scaling: str) -> torch.Tensor:

@@ -18,7 +18,6 @@ from apdepth.io.videos import open_clip, video_writer
 from apdepth.mono.image_processor import Size, resize
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.steadying import Steadier
-from apdepth.mono.tuning import prepare_for_job
 
 COLOUR_RANGE = (-0.1, 1.1)
 """A little wider than a shot's first frame, for what comes nearer or goes farther."""
@@ -50,7 +49,6 @@ def predict_video(
         clip = stack.enter_context(open_clip(source, fps))
         maps = stack.enter_context(atomic_folder(Path(f"{prefix}_npy"))) if save_depth else None
         add_frame = stack.enter_context(video_writer(Path(f"{prefix}.mp4"), clip.rate, MEANING))
-        prepare_for_job(pipeline, clip.length or 0)
         for pixels, size, time in tqdm(in_background(prepare, clip.frames), total=clip.length, unit="frame"):
             own = pipeline.predict_prepared([pixels])[0][0].cpu().numpy()
             steadied = steady(pixels.movedim(0, -1).contiguous().numpy(), own)

@@ -10,8 +10,7 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from apdepth.io.devices import resolve_device, resolve_dtype
 from apdepth.io.repository import Repository
-from apdepth.speed import tune
-from apdepth.speed.memory import reuse_memory_in
+from apdepth.speed.tuning import tune
 from apdepth.stereo import StereoModel
 from apdepth.stereo.conversion import load_original
 
@@ -61,14 +60,12 @@ def load_stereo(
     location = BUNDLED if model is None or model == "mini" else model if isinstance(model, str) else Path(model)
     loaded = _read(location, precision, trust_remote_code).to(target)
     if tuned:
-        tune_stereo(loaded)
+        tune_stereo(loaded, half_precision=dtype is None)
     return loaded
 
 
-def tune_stereo(model: StereoModel) -> None:
+def tune_stereo(model: StereoModel, half_precision: bool = True) -> None:
     tune(model)
-    if model.device.type == "cpu":
-        reuse_memory_in(model)
 
 
 def _read(location: str | Path, precision: torch.dtype, trust_remote_code: bool) -> StereoModel:

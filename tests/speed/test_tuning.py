@@ -9,8 +9,9 @@ from peft import LoraConfig
 
 import apdepth
 from apdepth.mono.building import tiny_pipeline
-from apdepth.speed import bands, gpu, kernels, layers, tune
+from apdepth.speed import bands, kernels, layers
 from apdepth.speed.blocks import TUNED_BLOCKS
+from apdepth.speed.tuning import tune
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (45, 75, 3), dtype=np.uint8)
 needs_winograd = pytest.mark.skipif(not torch._nnpack_available(), reason="this build of torch has no NNPACK")
@@ -117,35 +118,6 @@ def test_the_tuned_linear_layer(folder, monkeypatch):
     assert_allclose(layer(tokens), expected, atol=1e-5)
     tuned, plain = (apdepth.load(folder, device="cpu", tuned=choice).predict_prior(IMAGE) for choice in (True, False))
     assert_allclose(tuned, plain, atol=1e-5)
-
-
-@pytest.mark.parametrize("gain", [1, 1e6])
-@torch.no_grad()
-def test_half_arithmetic_gives_way_when_it_overflows(gain):
-    layer, image = torch.nn.Conv2d(3, 4, 3), gain * torch.rand(1, 3, 8, 8)
-    expected = layer(image)
-    gpu.use_half_arithmetic(layer, "cpu")
-    assert torch.equal(layer(image), layer(image).half().float()) == (gain == 1)
-    assert_allclose(layer(image), expected, atol=0.01 * gain)
-
-
-def test_a_pipeline_in_half_arithmetic_saves_its_float32_weights(tmp_path):
-    pipeline = tiny_pipeline()
-    expected = pipeline(IMAGE).prediction
-    for network in (pipeline.prior, pipeline.unet, pipeline.vae.encoder, pipeline.vae.decoder):
-        gpu.use_half_arithmetic(network, "cpu")
-    assert 0 < np.abs(pipeline(IMAGE).prediction - expected).mean() < 0.01
-    pipeline.save_pretrained(tmp_path)
-    assert_allclose(apdepth.load(tmp_path, device="cpu")(IMAGE).prediction, expected, atol=1e-4)
-
-
-@torch.no_grad()
-def test_a_new_size_is_not_compiled_again(folder):
-    block, graphs = apdepth.load(folder, device="cpu").vae.decoder.mid_block.resnets[0], []
-    gpu.compile_blocks(block, backend=lambda graph, _: graphs.append(graph) or graph)
-    for size in [(40, 42), (61, 39), (53, 90)]:
-        block(torch.randn(1, 16, *size), None)
-    assert len(graphs) == 1
 
 
 def test_int8_is_close_and_follows_the_weights(folder):

@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from apdepth import __version__
 from apdepth.io.atomic import atomic_file
 from apdepth.mono import prior_scaling
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
@@ -28,7 +29,7 @@ class LatentCache:
             pipeline.prior.state_dict(),
             {name: tensor for name, tensor in vae.items() if not name.startswith(DECODER_PREFIXES)},
             [_public(config) for config in (pipeline.prior.config.to_dict(), pipeline.vae.config, pipeline.config)],
-            [version(package) for package in ("apdepth", "torch", "diffusers", "transformers")],
+            [__version__, *map(version, ("torch", "diffusers", "transformers"))],
             inspect.getsource(prior_scaling),  # In a checkout it can change while the version stays.
             settings,
         )
