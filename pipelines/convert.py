@@ -6,6 +6,7 @@ from pathlib import Path
 import apdepth
 from apdepth.cli.errors import plain_errors
 from apdepth.cli.model_options import add_checkpoint_options
+from apdepth.model_names import find_named
 
 CARDS = Path(__file__).parents[1] / "model_cards"
 
@@ -15,7 +16,7 @@ def main() -> None:
     add_checkpoint_options(parser)
     parser.add_argument("--output_dir", type=Path, required=True)
     parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], help="of the saved weights")
-    parser.add_argument("--card", type=Path, help="the model card (default: mini's, or a general one)")
+    parser.add_argument("--card", type=Path, help="the model card (default: that of mini or large, or a general one)")
     options = parser.parse_args()
 
     from apdepth.io.atomic import require_vacant
@@ -23,8 +24,9 @@ def main() -> None:
 
     require_vacant(options.output_dir)
     pipeline = apdepth.load(options.model, options.prior, "cpu", options.dtype, base=options.base)
-    is_bundled = options.model in (None, "mini") and options.prior is None
-    export_pipeline(pipeline, options.output_dir, options.card or CARDS / ("mini.md" if is_bundled else "apdepth.md"))
+    name = options.model or "mini"
+    has_own_card = name in ("mini", "large") and find_named(name) and options.prior is None
+    export_pipeline(pipeline, options.output_dir, options.card or CARDS / f"{name if has_own_card else 'apdepth'}.md")
     print(f"Wrote {options.output_dir}")
 
 

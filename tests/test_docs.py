@@ -5,6 +5,7 @@ import runpy
 import shlex
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from PIL import Image
 
 import apdepth
 from apdepth.cli import build_parser
+from apdepth.model_names import MODELS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("model_cards/*.md"))]
@@ -45,7 +47,7 @@ def saved(tmp_path_factory):
 @pytest.fixture
 def workspace(saved, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("apdepth.mono.loading.BUNDLED", saved / "mini")  # The same weights at a small size.
+    monkeypatch.setitem(MODELS, "mini", replace(MODELS["mini"], location=saved / "mini"))  # At a small size.
     for name in ("examples", "training", "pipelines", "datasets_scripts", "model_cards", "depth_metrics"):
         Path(name).symlink_to(ROOT / name)
     views = [

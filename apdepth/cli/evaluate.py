@@ -49,7 +49,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("--worst", type=at_least(0), default=4, metavar="N", help="pictures a source (default: 4)")
 
     add_model_options(parser)
-    parser.add_argument("--model", help="mini (bundled), a folder, a Hub id or a training checkpoint; no default")
+    parser.add_argument("--model", help="a name from `apdepth models`, a folder, a Hub id or a checkpoint; no default")
     parser.add_argument("--trust_remote_code", action="store_true", help="run the code of a new type of stereo model")
     parser.add_argument("--prior_only", action="store_true", help="score the model's prior alone")
     parser.add_argument(

@@ -4,13 +4,16 @@ import argparse
 from typing import TYPE_CHECKING
 
 from apdepth.cli.numbers import at_least
+from apdepth.model_names import MODELS, find_named
 
 if TYPE_CHECKING:
     from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 
 
 def add_checkpoint_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", help="a pipeline folder, a Hub id or a training checkpoint (default: mini, bundled)")
+    parser.add_argument(
+        "--model", help=f"{', '.join(MODELS)}; or a pipeline folder, a Hub id or a training checkpoint (default: mini)"
+    )
     parser.add_argument(
         "--prior", help="Depth Anything V2, as a .pth file, a folder or a Hub id (default: the model's)"
     )
@@ -22,7 +25,9 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: the best available)")
     precision = parser.add_mutually_exclusive_group()
     precision.add_argument(
-        "--dtype", choices=["float32", "float16", "bfloat16"], help="of the weights (default: float32)"
+        "--dtype",
+        choices=["float32", "float16", "bfloat16"],
+        help="of the weights (default: float16 on CUDA, else float32)",
     )
     precision.add_argument(
         "--half_precision", "--fp16", dest="dtype", action="store_const", const="float16", help="--dtype float16"
@@ -41,13 +46,12 @@ def add_resolution_option(parser: argparse.ArgumentParser) -> None:
 
 
 def load_model(options: argparse.Namespace) -> "ApDepthPipeline":
-    from diffusers.utils import logging as diffusers_logging
-    from transformers.utils import logging as transformers_logging
+    find_named(options.model)  # A misspelt name is refused before the slow imports.
 
+    from apdepth.io.progress import hide_loading_bars
     from apdepth.mono.loading import load
 
-    diffusers_logging.disable_progress_bar()
-    transformers_logging.disable_progress_bar()
+    hide_loading_bars()
     return load(
         options.model,
         options.prior,

@@ -27,7 +27,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("left", type=Path, metavar="LEFT", help="the left camera's image, or a folder of them")
     parser.add_argument("right", type=Path, metavar="RIGHT", help="the right camera's; folders are paired by name")
     parser.add_argument("--output_dir", type=Path, required=True)
-    parser.add_argument("--model", help="a folder, a Hub id or a UnOS or BridgeDepthFlow file (default: mini, bundled)")
+    parser.add_argument("--model", help="a name, a folder, a Hub id or a UnOS or BridgeDepthFlow file (default: mini)")
     parser.add_argument("--trust_remote_code", action="store_true", help="run the code of a model of a new type")
     parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: the best available)")
     parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], help="(default: float32)")
@@ -55,11 +55,10 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 
 
 def load_stereo_model(options: argparse.Namespace) -> "StereoModel":
-    from transformers.utils import logging
-
+    from apdepth.io.progress import hide_loading_bars
     from apdepth.stereo.loading import load_stereo
 
-    logging.disable_progress_bar()
+    hide_loading_bars()
     return load_stereo(options.model, options.device, options.dtype, options.trust_remote_code)
 
 

@@ -13,6 +13,8 @@ from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from apdepth.io.progress import download_bar
+
 _WEIGHT_STEMS = ("diffusion_pytorch_model", "model", "pytorch_model")
 _WEIGHT_FORMS = ((None, "safetensors"), (None, "bin"), ("fp16", "safetensors"), ("fp16", "bin"))
 _DAMAGED = (OSError, RuntimeError, ValueError, EOFError, SafetensorError, pickle.UnpicklingError)
@@ -37,7 +39,8 @@ class Repository:
         if isinstance(self.location, Path) or self.location.count("/") != 1 or Path(self.location).exists():
             raise FileNotFoundError(f"{self} is neither a folder nor a Hub id of the form owner/name.")
         try:
-            return Path(snapshot_download(self.location, allow_patterns=list(patterns)))
+            bar = download_bar(self.location)
+            return Path(snapshot_download(self.location, allow_patterns=list(patterns), tqdm_class=bar))
         except (OSError, HFValidationError) as error:
             raise FileNotFoundError(f"{self} is not a folder, and the Hub did not supply it: {error}") from error
 

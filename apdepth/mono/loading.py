@@ -1,4 +1,4 @@
-"""`apdepth.load`: one call for the bundled model, our own checkpoints and the authors' layouts."""
+"""`apdepth.load`: one call for the named models, our own checkpoints and the authors' layouts."""
 
 import inspect
 import warnings
@@ -11,13 +11,14 @@ from transformers import CLIPTextModel, CLIPTokenizer
 
 from apdepth.io.devices import resolve_device, resolve_dtype
 from apdepth.io.repository import Repository
+from apdepth.model_names import WEIGHTS, find_named
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.prior_scaling import size_name
 from apdepth.mono.priors import PriorSource, load_prior
 from apdepth.mono.tuning import tune_pipeline
 from apdepth.speed.approximations import use_int8, use_tiny_decoder
 
-BUNDLED = Path(__file__).parents[1] / "weights" / "mini"
+BUNDLED = WEIGHTS / "mini"
 _BASE_ADVICE = "Pass the Stable Diffusion 2 that it was trained from as `base` (--base), a folder or a Hub id."
 
 
@@ -35,13 +36,12 @@ def load(
     """Load a depth pipeline. No code from the checkpoint is run.
 
     Args:
-        model: `None` or `"mini"` for the bundled model; a folder or Hub id written by `save_pretrained`; the authors'
-            pipeline (`developy/ApDepth`); or one of their training checkpoints.
+        model: A name that `apdepth models` lists (by default `"mini"`); a folder or Hub id written by
+            `save_pretrained`; the authors' pipeline; or one of their training checkpoints.
         prior: A Depth Anything V2 `.pth` file, folder or Hub id. The authors' layouts need one; elsewhere it replaces
             the checkpoint's own.
         device: By default CUDA, then Apple MPS, then the CPU.
-        dtype: float32, float16 or bfloat16. By default the weights are float32, and so is the arithmetic except for
-            a full-size model on CUDA.
+        dtype: float32, float16 or bfloat16. By default float16 on CUDA, and float32 elsewhere.
         base: The Stable Diffusion 2 that supplies the parts which an authors' training checkpoint lacks.
         tuned: `False` leaves every layer as diffusers and transformers define it.
         int8: Run the prior's linear layers in 8 bits on the CPU, at some cost in accuracy.
@@ -50,8 +50,7 @@ def load(
     device, weight_dtype = resolve_device(device), resolve_dtype(dtype)
     if int8 and (device.type, weight_dtype) != ("cpu", torch.float32):
         raise ValueError("`int8` works on the CPU in float32 only.")
-    repository = Repository(BUNDLED if model is None or model == "mini" else model)
-    pipeline = _load_any(repository, prior, base, weight_dtype).to(device)
+    pipeline = _load_any("mini" if model is None else model, prior, base, weight_dtype).to(device)
     if tuned:
         tune_pipeline(pipeline, half_precision=dtype is None)
     if int8:
@@ -62,9 +61,13 @@ def load(
 
 
 def _load_any(
-    repository: Repository, prior: PriorSource | None, base: str | Path | None, dtype: torch.dtype
+    model: str | Path, prior: PriorSource | None, base: str | Path | None, dtype: torch.dtype
 ) -> ApDepthPipeline:
-    index = repository.read_json("model_index.json") or {}
+    repository = settings = Repository(model)
+    if named := find_named(model):
+        repository, settings = Repository(named.location), Repository(named.settings or named.location)
+        prior = named.find_prior() if prior is None else prior
+    index = settings.read_json("model_index.json") or {}
     if not repository.has("unet"):
         raise FileNotFoundError(f"{repository} has no unet/config.json. Pass the folder that holds unet/ as the model.")
     if "empty_prompt" not in index:

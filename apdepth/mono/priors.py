@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation
 
 from apdepth.io.atomic import staged_files
+from apdepth.io.progress import download_bar
 from apdepth.io.repository import Repository, load_whole, read_tensors
 from apdepth.mono.prior_conversion import convert_prior
 from apdepth.mono.prior_scaling import use_original_positions
@@ -63,7 +64,7 @@ def _read_head(path: Path, dtype: torch.dtype) -> DepthAnythingForDepthEstimatio
 def _pinned_backbone(config: DepthAnythingConfig) -> dict[str, torch.Tensor]:
     repo_id, revision = config.backbone_source["repo_id"], config.backbone_source["revision"]
     try:
-        file = hf_hub_download(repo_id, "model.safetensors", revision=revision)
+        file = hf_hub_download(repo_id, "model.safetensors", revision=revision, tqdm_class=download_bar(repo_id))
     except OSError as error:
         raise FileNotFoundError(
             f"The prior's backbone {repo_id} is not cached, and the Hub did not supply it. Connect once, or fill the "

@@ -10,11 +10,12 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from apdepth.io.devices import resolve_device, resolve_dtype
 from apdepth.io.repository import Repository
+from apdepth.model_names import STEREO_MODELS, find_named
 from apdepth.speed.tuning import tune
 from apdepth.stereo import StereoModel
 from apdepth.stereo.conversion import load_original
 
-BUNDLED = Path(__file__).parents[1] / "weights" / "stereo"
+BUNDLED = Path(STEREO_MODELS["mini"].location)
 
 
 def _model_class(repository: Repository, trust_remote_code: bool) -> type[StereoModel]:
@@ -57,7 +58,9 @@ def load_stereo(
         tuned: `False` leaves every layer as torch defines it.
     """
     target, precision = resolve_device(device), resolve_dtype(dtype)
-    location = BUNDLED if model is None or model == "mini" else model if isinstance(model, str) else Path(model)
+    location = BUNDLED if model is None else model if isinstance(model, str) else Path(model)
+    if named := find_named(location, STEREO_MODELS):
+        location = named.location
     loaded = _read(location, precision, trust_remote_code).to(target)
     if tuned:
         tune_stereo(loaded, half_precision=dtype is None)

@@ -14,7 +14,6 @@ import apdepth
 from apdepth.data import load_depth_dataset
 from apdepth.data.rendering.export import export_scenes
 from apdepth.evaluation import score_depth
-from apdepth.mono.loading import BUNDLED
 from benchmarks.sharpness import compare
 
 ROOT = Path(__file__).parents[2]
@@ -69,10 +68,6 @@ def test_an_unreachable_backbone_is_an_error(hub):
         apdepth.load()
 
 
-def test_the_size_of_the_weights():
-    assert sum(path.stat().st_size for path in BUNDLED.parent.rglob("*.safetensors")) < 15e6
-
-
 @pytest.mark.parametrize(("source", "limit"), [("nyu_v2", 0.080), ("kitti2015", 0.10)])
 def test_accuracy(mini, real_data, source, limit):
     rows = load_depth_dataset(real_data / "val/mono", only_sources=[source])
@@ -108,7 +103,9 @@ def test_a_wheel_predicts_outside_the_checkout(mini, tmp_path):
         shutil.copy(ROOT / name, source)
     build = "from setuptools.build_meta import build_wheel; build_wheel('..')"
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    (wheel,) = tmp_path.glob("*.whl")
+    assert wheel.stat().st_size < 50e6
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     # The working directory comes first on the path, so the unpacked wheel shadows the checkout.
     command = [sys.executable, "-m", "apdepth", "predict", ROOT / "examples/cat.jpg", "--output_dir", "out"]
     subprocess.run([*command, "--device", "cpu"], cwd=tmp_path / "site", check=True)

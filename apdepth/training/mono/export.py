@@ -7,6 +7,7 @@ from pathlib import Path
 from huggingface_hub import HfApi, ModelCardData
 
 from apdepth.io.atomic import atomic_file
+from apdepth.model_names import MODELS
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.publishing import publish_pipeline
 from apdepth.training.mono.data_sets import RecipeData
@@ -91,7 +92,7 @@ class Exporter:
             if any(pair)
         )
         settings = {
-            "Started from": base if base == "mini" else _hub_id(base) or "a local model",
+            "Started from": base if base in MODELS else _hub_id(base) or "a local model",
             "Training images": " + ".join(str(len(rows)) for rows in self.data.training),
             "Loss weights": ", ".join(weights),
             "Ramp of the weights": recipe.loss_ramp and "steps {} to {}".format(*recipe.loss_ramp),

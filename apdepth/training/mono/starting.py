@@ -3,10 +3,9 @@
 from functools import partial
 from pathlib import Path
 
-from diffusers.utils import logging as diffusers_logging
-from transformers.utils import logging as transformers_logging
-
+from apdepth.io.progress import hide_loading_bars
 from apdepth.io.repository import Repository
+from apdepth.model_names import find_named
 from apdepth.mono.building import from_stable_diffusion, tiny_pipeline
 from apdepth.mono.loading import load
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
@@ -20,8 +19,7 @@ _load = partial(load, device="cpu", tuned=False)  # The tuning is for inference.
 
 def starting_pipeline(recipe: Recipe, resumed: Path | None) -> ApDepthPipeline:
     """The base model on the CPU, under the weights of the `resumed` checkpoint or else of `init_checkpoint`."""
-    diffusers_logging.disable_progress_bar()
-    transformers_logging.disable_progress_bar()
+    hide_loading_bars()
     initial = recipe.init_checkpoint
     weights = resumed if resumed and not recipe.lora_rank else initial
     if weights is None:
@@ -41,7 +39,7 @@ def _base(recipe: Recipe) -> ApDepthPipeline:
     name = recipe.pretrained_model_name_or_path
     if name == TINY_MODEL:
         return tiny_pipeline()
-    unet = {} if name == "mini" else Repository(name).read_json("unet/config.json") or {}
+    unet = {} if find_named(name) else Repository(name).read_json("unet/config.json") or {}
     is_stable_diffusion = unet.get("in_channels") == 4
     if recipe.start == "trained":
         if is_stable_diffusion:
