@@ -1,29 +1,37 @@
 """Render synthetic scenes with exact depth, as a folder that the trainers read."""
 
 import argparse
+import os
 from pathlib import Path
 
 import numpy as np
 
-from apdepth.data import load_depth_dataset
+from apdepth.cli.numbers import at_least
+from apdepth.data.photos import Photos
 from apdepth.data.rendering.export import export_scenes
+from apdepth.data.rendering.textures import swatch
+from apdepth.io.atomic import require_vacant
 
-TEXTURE_PHOTOS = 200
+TEXTURE_PHOTOS = 600
+USABLE_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--photos", required=True, help="a training set whose images supply the textures")
+    parser.add_argument(
+        "--photos", nargs="+", required=True, help="folders of images, or training sets, that supply the textures"
+    )
     parser.add_argument("--output_dir", type=Path, required=True)
-    parser.add_argument("--count", type=int, default=1500)
+    parser.add_argument("--count", type=at_least(1), default=1500)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--stereo", action="store_true", help="render rectified pairs with their disparity")
+    parser.add_argument("--processes", type=at_least(1), default=USABLE_CORES, help="default: one for each core")
     options = parser.parse_args()
 
-    dataset = load_depth_dataset(options.photos)
-    chosen = np.random.default_rng(options.seed).permutation(len(dataset))[:TEXTURE_PHOTOS]
-    photos = [dataset[int(index)]["image"] for index in chosen]
-    export_scenes(options.output_dir, options.count, options.seed, photos, options.stereo)
+    require_vacant(options.output_dir)
+    photos, rng = Photos(options.photos), np.random.default_rng(options.seed)
+    swatches = [swatch(rng, photos[index]) for index in rng.permutation(len(photos))[:TEXTURE_PHOTOS]]
+    export_scenes(options.output_dir, options.count, options.seed, swatches, options.stereo, options.processes)
 
 
 if __name__ == "__main__":

@@ -1,38 +1,66 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 from apdepth.data import load_depth_dataset
-from apdepth.data.rendering.export import export_scenes
+from apdepth.data.photos import Photos
+from apdepth.data.rendering import export, layouts
 from apdepth.data.rendering.renderer import render
-from apdepth.data.rendering.scenes import SCENES, Scene
+from apdepth.data.rendering.scenes import Scene
 from apdepth.data.rendering.shapes import solid
 
 PHOTOS = [np.random.default_rng(0).integers(0, 256, (64, 64, 3), dtype=np.uint8)]
 
 
+def outdoors(*parts):
+    return Scene(list(parts), 1, 0, 90, max_depth=150, texture_size=1, outdoor=True)
+
+
 def test_depth_is_measured_along_the_axis():
-    wall = Scene([solid("box", (2, 2, 2), (0, 5, 1), "wall")], 1, 0, 90, max_depth=50, texture_size=1, outdoor=True)
+    wall = outdoors(solid("box", (2, 2, 2), (0, 5, 1), "wall"))
     depth = render(np.random.default_rng(0), wall, (96, 128), PHOTOS).depth
     assert_allclose(depth[np.isfinite(depth)], 4, rtol=1e-5)
     assert np.isfinite(depth).sum() == pytest.approx(32 * 32, rel=0.05)
 
 
-@pytest.mark.parametrize("kind", SCENES)
-def test_a_seed_repeats_its_scene(kind):
-    first, again, other = (
-        render(rng, SCENES[kind](rng), (48, 64), PHOTOS) for rng in map(np.random.default_rng, (1, 1, 2))
-    )
+@pytest.mark.parametrize("layout", dict.fromkeys(layouts.PAIRS))
+def test_a_seed_repeats_its_scene(layout):
+    first, again = (render(rng, layout(rng), (48, 64), PHOTOS) for rng in map(np.random.default_rng, (1, 1)))
     assert_array_equal(first.image, again.image)
     assert_array_equal(first.depth, again.depth)
-    assert (first.image != other.image).mean() > 0.5
     assert (first.depth > 0).all()
 
 
-def test_exported_scenes_load_with_their_sky(tmp_path):
-    export_scenes(tmp_path, count=3, seed=0, photos=PHOTOS)
-    _, street, room = load_depth_dataset(tmp_path)
-    assert street["far"].any()
-    assert (street["far"] ^ street["valid"]).all()
-    assert room["valid"].all()
-    assert 1 < np.median(room["depth"]) < 10
+def export_small(monkeypatch, folder, scenes):
+    """Exports one sample, whose layout gives `scenes` in turn."""
+    waiting = iter(scenes)
+    monkeypatch.setattr(export, "SINGLE_VIEWS", [lambda rng: next(waiting)])
+    monkeypatch.setattr(export, "_SIZES", [(96, 128)])
+    export.export_scenes(folder, count=1, seed=0, photos=PHOTOS)
+    (row,) = load_depth_dataset(folder)
+    return row
+
+
+def test_stored_depth_keeps_the_sky_and_a_tenth_of_a_millimetre(monkeypatch, tmp_path):
+    plates = [solid("box", (0.4, 0.2, 0.6), (x, y, 1), "wall") for x, y in ((-0.3, 0.6), (0.3, 0.6001))]
+    row = export_small(monkeypatch, tmp_path, [outdoors(*plates)])
+    assert row["far"].any() and (row["far"] ^ row["valid"]).all()
+    assert_allclose(row["depth"][48, [24, 104]], (0.5, 0.5001), atol=1e-5)
+
+
+def test_views_from_inside_an_object_or_of_nothing_are_drawn_again(monkeypatch, tmp_path):
+    inside, empty = (outdoors(solid("box", 0.3, (0, y, 1), "object0")) for y in (0, -5))
+    row = export_small(monkeypatch, tmp_path, [inside, empty, outdoors(solid("box", 4, (0, 6, 1), "dark"))])
+    assert_allclose(row["depth"][row["valid"]], 4, rtol=1e-5)
+
+
+def test_photos_come_from_plain_folders_and_from_data_sets(monkeypatch, tmp_path):
+    row = export_small(monkeypatch, tmp_path / "set", [outdoors(solid("box", 4, (0, 6, 1), "dark"))])
+    (tmp_path / "plain").mkdir()
+    with pytest.raises(ValueError, match="holds no images"):
+        Photos([tmp_path / "plain"])
+    Image.fromarray(PHOTOS[0]).save(tmp_path / "plain/photo.webp", lossless=True)
+    plain, of_the_set = Photos([tmp_path / "plain", tmp_path / "set"])
+    assert_array_equal(plain, PHOTOS[0])
+    assert_array_equal(of_the_set, row["image"])

@@ -1,17 +1,23 @@
 """Rectified stereo pairs of a scene, with exact disparity."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
 
-from apdepth.data.rendering.renderer import render
+from apdepth.data.decoding import typical_value
+from apdepth.data.rendering.camera import cheap_grey_views
+from apdepth.data.rendering.renderer import Stage, is_usable
 from apdepth.data.rendering.scenes import Scene
 from apdepth.geometry.cameras import StereoCamera
 
+MAX_DISPARITY = 255
 _NEAR_DISPARITIES = (25, 120)
+_MIN_TYPICAL_DISPARITY = 2
+_MIN_SHARED_VIEW = 0.5
+_PLAIN_INDOORS, _PLAIN_OUTDOORS, _GREY = 0.55, 0.15, 0.3
+"""Shares of the pairs."""
 
 
 @dataclass(frozen=True)
@@ -19,17 +25,41 @@ class RenderedPair:
     left: np.ndarray
     right: np.ndarray
     disparity: np.ndarray
-    """Pixels, for the left view; 0 in the sky."""
+    """Pixels, for the left view: 0 in the sky, and at most `MAX_DISPARITY`."""
     camera: StereoCamera
 
 
-def render_pair(rng: Generator, scene: Scene, size: tuple[int, int], photos: Sequence[np.ndarray]) -> RenderedPair:
-    """Photograph a scene twice, from a baseline that suits its nearest objects."""
-    scene = replace(scene, focus=None, texture_size=scene.texture_size * rng.uniform(0.5, 1))
-    look, grain = rng.spawn(2)
-    left = render(deepcopy(look), scene, size, photos, grain=grain)
-    near_disparity = np.exp(rng.uniform(*np.log(_NEAR_DISPARITIES)))
+def _shared_view(left: np.ndarray, right: np.ndarray) -> float:
+    """The share of the left view that the right one sees, by their disparities."""
+    columns = np.rint(np.arange(left.shape[1]) - left).astype(int)
+    agrees = np.abs(np.take_along_axis(right, columns.clip(0), 1) - left) < 1
+    return float(np.mean(agrees & (columns >= 0)))
+
+
+def render_pair(
+    rng: Generator, scene: Scene, size: tuple[int, int], photos: Sequence[np.ndarray]
+) -> RenderedPair | None:
+    """Photograph a scene twice, from a baseline that suits its nearest objects. `None` if no baseline does."""
+    plain = rng.random() < (_PLAIN_OUTDOORS if scene.outdoor else _PLAIN_INDOORS)
+    scene = replace(scene, focus=None, texture_size=scene.texture_size * rng.uniform(0.5, 1), plain=plain)
+    stage = Stage(rng, scene, size, photos)
+    left = stage.photograph(rng)
+    if not is_usable(left, scene):
+        return None
+
     near_depth = np.quantile(left.depth.clip(max=scene.max_depth), 0.02)
-    camera = StereoCamera(left.focal_length, float(near_disparity * near_depth / left.focal_length))
-    right = render(look, scene, size, photos, camera.baseline_m, grain)
-    return RenderedPair(left.image, right.image, camera.fx * camera.baseline_m / left.depth, camera)
+    near_disparity = np.exp(rng.uniform(*np.log(_NEAR_DISPARITIES)))
+    at_one_metre = float(min(near_disparity * near_depth, MAX_DISPARITY * left.depth.min()))
+    disparity = at_one_metre / left.depth
+    # By this measure the loader would take a view of mostly sky for a map in the wrong unit.
+    if (typical_value(disparity, disparity >= 0) or 0) < _MIN_TYPICAL_DISPARITY:
+        return None
+
+    camera = StereoCamera(left.focal_length, at_one_metre / left.focal_length)
+    right = stage.photograph(rng, camera.baseline_m)
+    if _shared_view(disparity, at_one_metre / right.depth) < _MIN_SHARED_VIEW:
+        return None
+    views = [left.image, right.image]
+    if rng.random() < _GREY:
+        views = cheap_grey_views(rng, views)
+    return RenderedPair(views[0], views[1], disparity, camera)

@@ -9,11 +9,14 @@ from embreex import mesh_construction, rtcore_scene
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
+from apdepth.data.rendering.camera import develop
 from apdepth.data.rendering.scenes import Scene
 from apdepth.data.rendering.shapes import Part
 from apdepth.data.rendering.textures import TILE, make_sky, make_texture
 
 _BLUR_LEVELS = 5
+_MIN_DEPTH, _MIN_MEDIAN_DEPTH = 0.02, 1 / 3
+_MIN_GROUND, _MIN_CONTRAST = 0.15, 8
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Rendering:
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
-    return (vectors / (np.sqrt(_dot(vectors, vectors))[..., None] + 1e-20)).astype(np.float32)
+    return (vectors / (np.sqrt(_dot(vectors, vectors))[..., None] + 1e-20)).astype(np.float32, copy=False)
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -56,7 +59,7 @@ class _Geometry:
         hits = self.embree.run(*self._flat(origins, rays), output=1)
         faces, missed = hits["primID"].clip(0), hits["geomID"] < 0
         u, v = (np.where(missed, 0, hits[name]) for name in "uv")
-        normals = np.einsum("nc,nci->ni", np.stack([1 - u - v, u, v], 1), self.corner_normals[faces])
+        normals = np.einsum("nc,nci->ni", np.stack([1 - u - v, u, v], 1), self.corner_normals.take(faces, 0))
         normals = _unit(normals).reshape(rays.shape)
         normals *= -np.sign(_dot(normals, rays))[..., None]
         distance = np.where(missed, np.inf, hits["tfar"])
@@ -71,11 +74,9 @@ class _Geometry:
 
 
 def _albedo(
-    textures: list[np.ndarray], material: np.ndarray, texels: np.ndarray, normals: np.ndarray, footprint: np.ndarray
+    atlas: np.ndarray, material: np.ndarray, texels: np.ndarray, normals: np.ndarray, footprint: np.ndarray
 ) -> np.ndarray:
     """Project each texture along the normal's main axis, mirrored at its edges and blurred to the pixel's footprint."""
-    strip = np.concatenate(textures)
-    atlas = np.concatenate([cv2.blur(strip, (2**level, 2**level)) for level in range(_BLUR_LEVELS)], 1)
     axis = np.abs(normals).argmax(-1)
     across = np.where(axis == 0, texels[..., 1], texels[..., 0])
     down = np.where(axis == 2, texels[..., 1], texels[..., 2])
@@ -106,61 +107,62 @@ def _lighting(
     openness = cv2.resize(cv2.GaussianBlur(openness, (0, 0), 1.5), points.shape[1::-1])
     ambient = (0.25 + 0.75 * openness) * (0.8 + 0.2 * normals[..., 2])
     share = float(rng.uniform(0.1, 0.75))
-    return (1.5 * (share * direct + (1 - share) * ambient)) ** 0.6
+    light = 1.5 * (share * direct + (1 - share) * ambient)
+    if scene.plain and not scene.outdoor:  # On a bare wall, the lamp's falloff is all that there is to see.
+        light *= 0.55 + 1.2 / (1 + _dot(to_lamp, to_lamp) / float(rng.uniform(1, 4) * scene.texture_size) ** 2)
+    return light**0.6
 
 
-def _develop(
-    rng: Generator, grain: Generator, colour: np.ndarray, depth: np.ndarray, focus: float | None
-) -> np.ndarray:
-    """What a camera adds: defocus, softness, exposure, white balance and noise."""
-    if focus is not None and rng.random() < 0.6:
-        behind = ((1 - focus / depth) * 2.5 - 0.5).clip(0, 1)[..., None]
-        sigma = rng.uniform(1, 5)
-        weight = cv2.GaussianBlur(behind, (0, 0), sigma)[..., None] + 1e-4
-        colour = colour + behind * (cv2.GaussianBlur(colour * behind, (0, 0), sigma) / weight - colour)
-    colour = cv2.GaussianBlur(colour, (0, 0), rng.uniform(0.45, 0.9))
-    gain = (rng.uniform(0.8, 1.2) * rng.normal(1, 0.04, 3)).astype(np.float32)
-    colour = colour * gain + grain.standard_normal((*depth.shape, 1), np.float32) * float(rng.uniform(0, 0.015))
-    return (colour.clip(0, 1) * 255).round().astype(np.uint8)
+class Stage:
+    """A scene with its textures, light and camera, to be photographed at (height, width) from one or more places."""
+
+    def __init__(self, rng: Generator, scene: Scene, size: tuple[int, int], photos: Sequence[np.ndarray]) -> None:
+        self.scene, self.geometry = scene, _Geometry(scene.parts)
+        height, width = size
+        self.focal_length = float(max(size) / 2 / np.tan(np.radians(scene.field_of_view) / 2))
+        camera_rays = np.full((height, width, 3), self.focal_length, np.float32)
+        camera_rays[..., 0] = np.arange(width) - (width - 1) / 2
+        camera_rays[..., 2] = (height - 1) / 2 - np.arange(height)[:, None]
+        camera_rays = _unit(camera_rays)
+        self.pose = Rotation.from_euler("yxz", [rng.normal(0, 0.03), scene.pitch, scene.yaw])
+        self.rays, self.along_axis = cv2.transform(camera_rays, self.pose.as_matrix()), camera_rays[..., 1]
+
+        textures = [make_texture(rng, name, photos, scene.plain) for name in self.geometry.materials]
+        strip = np.concatenate(textures)
+        self.atlas = np.concatenate([cv2.blur(strip, (2**level, 2**level)) for level in range(_BLUR_LEVELS)], 1)
+        self.densities = (TILE / scene.texture_size * np.exp(rng.normal(0, 0.5, len(textures)))).astype(np.float32)
+        self.sky = make_sky(rng, self.rays) if scene.outdoor else None
+        self.look_seed = rng.integers(2**63)
+
+    def photograph(self, grain: Generator, baseline: float = 0) -> Rendering:
+        """The view from `baseline` metres to the right of the scene's eye. Only its noise comes from `grain`."""
+        scene, rays, look = self.scene, self.rays, np.random.default_rng(self.look_seed)
+        eye = (self.pose.apply([baseline, 0, 0]) + np.array([0, 0, scene.eye_height])).astype(np.float32)
+        distance, normals, material = self.geometry.cast(eye, rays)
+        is_sky = np.isinf(distance)
+        reach = np.where(is_sky, scene.max_depth, distance)
+        points = eye + rays * reach[..., None]
+
+        density = self.densities[material]
+        footprint = density * reach / self.focal_length / np.sqrt(np.abs(_dot(normals, rays)) + 0.01)
+        colour = _albedo(self.atlas, material, points * density[..., None], normals, footprint)
+        colour *= _lighting(look, grain, scene, self.geometry, points, normals)[..., None]
+        if self.sky:
+            sky, horizon = self.sky
+            colour *= horizon.max()
+            haze = 1 - np.exp(-reach / float(look.uniform(200, 1500)))[..., None]
+            colour = np.where(is_sky[..., None], sky, colour + haze * (horizon - colour))
+        depth = distance * self.along_axis
+        return Rendering(develop(look, grain, colour, depth, scene.focus), depth, self.focal_length)
 
 
-def render(
-    rng: Generator,
-    scene: Scene,
-    size: tuple[int, int],
-    photos: Sequence[np.ndarray],
-    baseline: float = 0,
-    grain: Generator | None = None,
-) -> Rendering:
-    """Photograph a scene at (height, width), texturing it with patches of `photos`.
+def render(rng: Generator, scene: Scene, size: tuple[int, int], photos: Sequence[np.ndarray]) -> Rendering:
+    """Photograph a scene at (height, width), texturing it with patches of `photos`."""
+    return Stage(rng, scene, size, photos).photograph(rng)
 
-    The camera stands `baseline` metres to the right of the scene's eye. Per-pixel noise comes from `grain`, if given,
-    so that two views can share every other draw of `rng`.
-    """
-    grain = grain or rng
-    height, width = size
-    focal_length = float(max(size) / 2 / np.tan(np.radians(scene.field_of_view) / 2))
-    right, up = np.meshgrid(np.arange(width) - (width - 1) / 2, (height - 1) / 2 - np.arange(height))
-    camera_rays = _unit(np.stack([right, np.full(size, focal_length), up], -1))
-    pose = Rotation.from_euler("yxz", [rng.normal(0, 0.03), scene.pitch, scene.yaw])
-    rays = camera_rays @ pose.as_matrix().T.astype(np.float32)
-    eye = (pose.apply([baseline, 0, 0]) + np.array([0, 0, scene.eye_height])).astype(np.float32)
 
-    geometry = _Geometry(scene.parts)
-    distance, normals, material = geometry.cast(eye, rays)
-    is_sky = np.isinf(distance)
-    reach = np.where(is_sky, scene.max_depth, distance)
-    points = eye + rays * reach[..., None]
-
-    textures = [make_texture(rng, name, photos) for name in geometry.materials]
-    density = (TILE / scene.texture_size * np.exp(rng.normal(0, 0.5, len(textures)))).astype(np.float32)[material]
-    footprint = density * reach / focal_length / np.sqrt(np.abs(_dot(normals, rays)) + 0.01)
-    colour = _albedo(textures, material, points * density[..., None], normals, footprint)
-    colour *= _lighting(rng, grain, scene, geometry, points, normals)[..., None]
-    if scene.outdoor:
-        sky, horizon = make_sky(rng, rays)
-        colour *= horizon.max()
-        haze = 1 - np.exp(-reach / float(rng.uniform(200, 1500)))[..., None]
-        colour = np.where(is_sky[..., None], sky, colour + haze * (horizon - colour))
-    depth = distance * camera_rays[..., 1]
-    return Rendering(_develop(rng, grain, colour, depth, scene.focus), depth, focal_length)
+def is_usable(rendering: Rendering, scene: Scene) -> bool:
+    """False for a view from inside an object, of little but sky, or of one blank surface."""
+    depth, image = rendering.depth[::4, ::4], rendering.image[::4, ::4]
+    is_clear = np.median(depth) > _MIN_MEDIAN_DEPTH and rendering.depth.min() > _MIN_DEPTH
+    return bool(is_clear and np.mean(depth < scene.max_depth) > _MIN_GROUND and image.std((0, 1)).max() > _MIN_CONTRAST)

@@ -27,9 +27,11 @@ class Scene:
     outdoor: bool
     yaw: float = 0
     focus: float | None = None
+    plain: bool = False
+    """Whether walls, most floors and many objects are bare of texture."""
 
 
-def _scatter(
+def scatter(
     rng: Generator, kinds: Sequence[Shape], counts: tuple[int, int], distances: Span, heights: Span
 ) -> list[Part]:
     parts = []
@@ -61,10 +63,10 @@ def _terrain(rng: Generator, relief: float) -> Part:
 
 def landscape(rng: Generator) -> Scene:
     parts = [_terrain(rng, rng.choice([0, 4, 10, 18]))]
-    parts += _scatter(rng, [shapes.tree], (0, 25), (12, 90), (4, 14))
-    parts += _scatter(rng, [_building, shapes.mast, shapes.mast, shapes.vessel], (0, 6), (14, 70), (4, 16))
+    parts += scatter(rng, [shapes.tree], (0, 25), (12, 90), (4, 14))
+    parts += scatter(rng, [_building, shapes.mast, shapes.mast, shapes.vessel], (0, 6), (14, 70), (4, 16))
     near = [shapes.rock, shapes.tree, shapes.person, shapes.animal, shapes.furniture, shapes.car]
-    parts += _scatter(rng, near, (0, 8), (4, 25), (0.6, 1.9))
+    parts += scatter(rng, near, (0, 8), (4, 25), (0.6, 1.9))
     return Scene(parts, rng.uniform(1, 3), rng.uniform(-0.2, 0.25), rng.uniform(45, 80), 150, 3, outdoor=True)
 
 
@@ -72,7 +74,7 @@ def street(rng: Generator) -> Scene:
     width, middle, built_up = rng.uniform(3.5, 8), rng.uniform(-2, 2), rng.random()
     parts = [_terrain(rng, rng.choice([0, 0, 2])), solid("box", (2 * width, 400, 0.04), (middle, 195, 0), "road")]
     parts += [solid("box", (0.14, 3, 0.05), (middle, y, 0), "marking") for y in range(2, 90, 7)]
-    parts += _scatter(rng, [shapes.tree, _building], (3, 12), (70, 130), (8, 18))
+    parts += scatter(rng, [shapes.tree, _building], (3, 12), (70, 130), (8, 18))
     for side in (-1, 1):
         kerb = middle + side * width
         parts.append(solid("box", (2, 400, 0.24), (kerb + side, 195, 0), "floor"))
@@ -86,7 +88,7 @@ def street(rng: Generator) -> Scene:
             if rng.random() < 0.35:
                 lane = middle + side * rng.uniform(1.2, width - 1)
                 parts += place(shapes.car(rng), rng.uniform(1.3, 1.7), (lane, y + 2, 0), rng.normal(0, 0.05))
-    parts += _scatter(rng, [shapes.person], (0, 3), (6, 25), (1.5, 1.9))
+    parts += scatter(rng, [shapes.person], (0, 3), (6, 25), (1.5, 1.9))
     pitch, yaw = rng.normal(0.02, 0.05), rng.normal(0, 0.15)
     return Scene(parts, rng.uniform(1.4, 2), pitch, rng.uniform(60, 88), 120, 3, outdoor=True, yaw=yaw)
 
@@ -104,8 +106,8 @@ def room(rng: Generator) -> Scene:
         )
     parts = place(shell, 1, (rng.uniform(-0.3, 0.3) * width, 0, 0), rng.uniform(-0.6, 0.6))
     things = [shapes.furniture, shapes.furniture, shapes.crate, shapes.tree, shapes.mast, shapes.vessel, shapes.rock]
-    parts += _scatter(rng, things, (4, 14), (2, length + 0.5), (0.5, 1.3))
-    parts += _scatter(rng, [shapes.person], (0, 2), (2, length), (1.5, 1.9))
+    parts += scatter(rng, things, (4, 14), (2, length + 0.5), (0.5, 1.3))
+    parts += scatter(rng, [shapes.person], (0, 2), (2, length), (1.5, 1.9))
     return Scene(parts, rng.uniform(0.9, 1.8), rng.uniform(-0.35, 0.05), rng.uniform(50, 80), 30, 1, outdoor=False)
 
 
@@ -117,7 +119,7 @@ def tabletop(rng: Generator) -> Scene:
         solid("box", (rng.uniform(0.7, 2), rng.uniform(1, 2.5), 0.04), (0, target, -0.02), "floor", rng.normal(0, 0.4)),
         solid("box", (5, rng.uniform(2, 5), 3), (0, 0, 0.8), "wall", rng.normal(0, 0.4)),
         *place(things[rng.integers(7)](rng), distance * rng.uniform(0.2, 0.4), (0, target, 0), rng.uniform(0, 7)),
-        *_scatter(rng, things, (0, 9), (target * 0.9, target + 0.6), (0.05, 0.2)),
+        *scatter(rng, things, (0, 9), (target * 0.9, target + 0.6), (0.05, 0.2)),
     ]
     eye_height = 0.05 - distance * np.sin(pitch)
     return Scene(parts, eye_height, pitch, rng.uniform(35, 65), 10, 0.25, outdoor=False, focus=distance)

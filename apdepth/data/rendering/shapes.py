@@ -7,7 +7,6 @@ import numpy as np
 import trimesh
 from numpy.random import Generator
 from numpy.typing import ArrayLike
-from scipy.spatial.transform import Rotation
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,10 @@ class Part:
     smooth: bool = False
 
     def moved(self, scale: ArrayLike = 1, to: ArrayLike = 0, yaw: float = 0, tilt: float = 0) -> "Part":
-        turn = Rotation.from_euler("yz", [tilt, yaw]).as_matrix()
+        # By hand, because SciPy is slow at this, and a scene has thousands of parts.
+        (cos_yaw, cos_tilt), (sin_yaw, sin_tilt) = np.cos([yaw, tilt]), np.sin([yaw, tilt])
+        about_y = np.array([[cos_tilt, 0, sin_tilt], [0, 1, 0], [-sin_tilt, 0, cos_tilt]])
+        turn = np.array([[cos_yaw, -sin_yaw, 0], [sin_yaw, cos_yaw, 0], [0, 0, 1]]) @ about_y
         return replace(self, vertices=(self.vertices * np.asarray(scale)) @ turn.T + np.asarray(to))
 
 
@@ -51,6 +53,17 @@ def lump(rng: Generator, size: ArrayLike, centre: ArrayLike, material: str, roug
     vertices, faces = _unit("ball")
     swell = 1 + roughness * (waves(rng, vertices, 4) + 0.4 * waves(rng, vertices, 12))
     return Part(vertices * swell[:, None], faces, material, smooth=True).moved(size, centre)
+
+
+def rounded_box(size: ArrayLike, centre: ArrayLike, material: str) -> Part:
+    vertices, faces = _unit("ball")
+    return Part(np.sign(vertices) * np.abs(2 * vertices) ** 0.35 / 2, faces, material, smooth=True).moved(size, centre)
+
+
+def leaves_at(rng: Generator, centres: np.ndarray, size: float, material: str) -> Part:
+    """A random triangle at each of Kx3 points."""
+    corners = (centres[:, None] + rng.normal(0, size, (len(centres), 3, 3))).reshape(-1, 3)
+    return Part(corners, np.arange(len(corners)).reshape(-1, 3), material)
 
 
 def any_material(rng: Generator) -> str:
@@ -105,11 +118,10 @@ def tree(rng: Generator) -> list[Part]:
     material, count = f"foliage{rng.integers(2)}", int(rng.integers(200, 1200))
     clusters = centre + rng.uniform(-0.4, 0.4, (10, 3)) * crown
     leaves = clusters[rng.integers(10, size=count)] + rng.normal(0, 0.09, (count, 3)) * crown
-    corners = (leaves[:, None] + rng.normal(0, rng.uniform(0.01, 0.025), (count, 3, 3))).reshape(-1, 3)
     return [
         solid("rod", (0.04, 0.04, 0.7), (0, 0, 0.3), "bark", tilt=rng.normal(0, 0.06)),
         lump(rng, crown * rng.uniform(0.5, 0.95), centre, material, 0.2),
-        Part(corners, np.arange(3 * count).reshape(-1, 3), material),
+        leaves_at(rng, leaves, rng.uniform(0.01, 0.025), material),
     ]
 
 
@@ -126,11 +138,9 @@ def mast(rng: Generator) -> list[Part]:
 
 def car(rng: Generator) -> list[Part]:
     paint, length = f"paint{rng.integers(4)}", rng.uniform(2.5, 3.2)
-    vertices, faces = _unit("ball")
-    rounded = np.sign(vertices) * np.abs(2 * vertices) ** 0.35 / 2
     return [
-        Part(rounded, faces, paint, smooth=True).moved((1.2, length, 0.55), (0, 0, 0.42)),
-        Part(rounded, faces, "dark", smooth=True).moved((1.05, length * 0.6, 0.5), (0, -0.2, 0.75)),
+        rounded_box((1.2, length, 0.55), (0, 0, 0.42), paint),
+        rounded_box((1.05, length * 0.6, 0.5), (0, -0.2, 0.75), "dark"),
         solid("box", (0.9, length * 0.45, 0.06), (0, -0.2, 0.99), paint),
         *(
             solid("rod", (0.44, 0.44, 0.16), (x, y * length, 0.22), "dark", tilt=np.pi / 2)

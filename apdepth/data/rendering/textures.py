@@ -18,6 +18,8 @@ _TINTS = {
     "marking": [(0.9, 0.9, 0.88)],
 }
 _ROUGHNESS = {"foliage": 0.35, "ground": 0.2, "fur": 0.25, "skin": 0.03, "paint": 0.02, "wall": 0.03}
+_PLAIN_SHARES = {"wall": 1, "paint": 1, "floor": 0.6, "object": 0.5, "facade": 0.5, "road": 0.5}
+"""How often a material has no texture, in a plain scene."""
 _SKIES = [  # zenith, horizon
     ((0.25, 0.45, 0.85), (0.7, 0.82, 0.95)),
     ((0.45, 0.68, 0.98), (0.92, 0.96, 1.0)),
@@ -36,16 +38,24 @@ def fractal_noise(rng: Generator, persistence: float, side: int = TILE) -> np.nd
     return noise / noise.std()
 
 
+def _cut(rng: Generator, photo: np.ndarray, side: int) -> np.ndarray:
+    side = min(side, *photo.shape[:2])
+    top, left = (rng.integers(extent - side + 1) for extent in photo.shape[:2])
+    return photo[top : top + side, left : left + side]
+
+
+def swatch(rng: Generator, photo: np.ndarray) -> np.ndarray:
+    """A part of a photo that is large enough to cut textures from, and small enough to keep hundreds of."""
+    return _cut(rng, photo, 2 * TILE).copy()
+
+
 def _photo_patch(rng: Generator, photos: Sequence[np.ndarray]) -> np.ndarray:
     # Small patches only: a whole photo on a plane would teach that photos are flat.
-    photo = photos[int(rng.integers(len(photos)))]
-    side = min(int(rng.integers(24, 128)), *photo.shape[:2])
-    top, left = (rng.integers(extent - side + 1) for extent in photo.shape[:2])
-    patch = photo[top : top + side, left : left + side]
+    patch = _cut(rng, photos[int(rng.integers(len(photos)))], int(rng.integers(24, TILE)))
     return cv2.resize(patch, (TILE, TILE), interpolation=cv2.INTER_CUBIC).astype(np.float32) / 255
 
 
-def make_texture(rng: Generator, material: str, photos: Sequence[np.ndarray]) -> np.ndarray:
+def make_texture(rng: Generator, material: str, photos: Sequence[np.ndarray], plain: bool = False) -> np.ndarray:
     """A TILE x TILE x 3 texture in 0..1. A material's trailing digit only tells its variants apart."""
     kind = material.rstrip("0123456789")
     if kind in _TINTS:
@@ -53,6 +63,8 @@ def make_texture(rng: Generator, material: str, photos: Sequence[np.ndarray]) ->
     else:
         tint = rng.uniform(0.5 if kind == "wall" else 0.15, 0.9) + rng.normal(0, rng.choice([0.04, 0.2]), 3)
     grain = fractal_noise(rng, rng.uniform(0.6, 1.2))[..., None]
+    if plain and rng.random() < _PLAIN_SHARES.get(kind, 0):
+        return (tint * (1 + rng.uniform(0, 0.005) * grain)).clip(0.02, 1).astype(np.float32)
     texture = tint * (1 + _ROUGHNESS.get(kind, rng.uniform(0, 0.12)) * grain)
     if kind in ("object", "floor", "wall", "facade", "ground", "fur") and rng.random() < 0.6:
         patch = _photo_patch(rng, photos)

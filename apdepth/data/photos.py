@@ -1,0 +1,40 @@
+"""Photographs without labels, from folders of images and from depth data sets."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from datasets import Dataset
+
+from apdepth.data.loading import load_depth_dataset
+from apdepth.data.metadata import METADATA_FILE
+from apdepth.data.stored import holds_parquet
+from apdepth.io.images import read_image
+from apdepth.io.photo_search import find_photos
+
+
+class Photos:
+    """HxWx3 uint8 arrays, read on demand. A folder with no `metadata.jsonl` or Parquet gives every image in it."""
+
+    def __init__(self, locations: Iterable[str]) -> None:
+        self._entries: list[Path | tuple[Dataset, int]] = []
+        for location in locations:
+            path = Path(location).expanduser()
+            if path.is_dir() and not (path / METADATA_FILE).exists() and not holds_parquet(path):
+                found, problems = find_photos([path])
+                if problems:
+                    raise ValueError(problems[0])
+                self._entries += [photo.path for photo in found]
+            else:
+                rows = load_depth_dataset(location)
+                self._entries += [(rows, index) for index in range(len(rows))]
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        entry = self._entries[index]
+        if isinstance(entry, Path):
+            return np.array(read_image(entry))
+        rows, position = entry
+        return rows[position]["image"]
