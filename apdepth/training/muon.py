@@ -1,15 +1,22 @@
 """Muon (Jordan et al., 2024) for convolutional networks, which it trains in far fewer steps than Adam."""
 
+from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor
 
 _FEWEST_OUTPUTS = 4
+_MOMENTUM = 0.95
+_NEWTON_SCHULZ_STEPS, _NEWTON_SCHULZ_COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)
 
 
 class ConvMuon(torch.optim.Optimizer):
-    """torch's Muon on every kernel, seen as a matrix, and AdamW on the rest, as one optimiser with one state."""
+    """Muon on every kernel, seen as a matrix, and AdamW on the rest, as one optimiser with one state.
+
+    It is `torch.optim.Muon` with `match_rms_adamw`, except that matrices of one shape go through it together. One at a
+    time, a GPU mostly waits for their launches.
+    """
 
     def __init__(self, params: Any, lr: float = 1e-3, weight_decay: float = 0.0) -> None:
         super().__init__(params, {"lr": lr, "weight_decay": weight_decay})
@@ -17,25 +24,43 @@ class ConvMuon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            matrices, others = {}, {}
+            kernels, others = defaultdict(list), []
             for weight in (weight for weight in group["params"] if weight.grad is not None):
                 if weight.ndim > 1 and len(weight) >= _FEWEST_OUTPUTS:
-                    matrices[weight] = _as_matrix(weight).clone()
-                    matrices[weight].grad = _as_matrix(weight.grad)
+                    kernels[len(weight), weight.numel()].append(weight)
                 else:
-                    others[weight] = weight
-            rate, decay = group["lr"], group["weight_decay"]
-            self._delegate(torch.optim.Muon, matrices, lr=rate, weight_decay=decay, adjust_lr_fn="match_rms_adamw")
-            self._delegate(torch.optim.AdamW, others, lr=rate, weight_decay=0, betas=(0.9, 0.99))
-            for weight, matrix in matrices.items():
-                weight.movedim(1, -1).copy_(matrix.view(weight.movedim(1, -1).shape))
+                    others.append(weight)
+            for alike in kernels.values():
+                self._muon(alike, group["lr"], group["weight_decay"])
+            if others:
+                adam = torch.optim.AdamW(others, group["lr"], betas=(0.9, 0.99), weight_decay=0)
+                adam.state.update({weight: self.state[weight] for weight in others})
+                adam.step()
 
-    def _delegate(self, kind: Any, stand_ins: dict[Tensor, Tensor], **settings: Any) -> None:
-        if stand_ins:
-            optimiser = kind(list(stand_ins.values()), **settings)
-            optimiser.state.update({stand_in: self.state[weight] for weight, stand_in in stand_ins.items()})
-            optimiser.step()
+    def _muon(self, weights: list[Any], rate: float, decay: float) -> None:
+        # With the input channels last, a channels-last kernel is its matrix without a copy.
+        gradients = [weight.grad.movedim(1, -1).flatten(1) for weight in weights]
+        for weight, gradient in zip(weights, gradients, strict=True):
+            if not self.state[weight]:
+                self.state[weight]["momentum_buffer"] = torch.zeros_like(gradient)
+        momenta = [self.state[weight]["momentum_buffer"] for weight in weights]
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        updates = _orthogonalised(torch.stack(gradients).lerp_(torch.stack(momenta), _MOMENTUM))
+
+        kernels = [weight.movedim(1, -1) for weight in weights]
+        shaped = [update.view_as(kernel) for update, kernel in zip(updates, kernels, strict=True)]
+        torch._foreach_mul_(weights, 1 - rate * decay)
+        torch._foreach_add_(kernels, shaped, alpha=-rate * 0.2 * max(updates.shape[1:]) ** 0.5)
 
 
-def _as_matrix(kernel: Tensor) -> Tensor:
-    return kernel.detach().movedim(1, -1).flatten(1)
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """A batch of matrices with all their singular values moved to about 1."""
+    is_tall = matrices.shape[1] > matrices.shape[2]
+    wide = matrices.mT if is_tall else matrices
+    wide = wide / torch.linalg.matrix_norm(wide, keepdim=True).clamp_min(1e-7)
+    wide = wide.bfloat16() if wide.is_cuda else wide  # Most processors multiply bfloat16 slowly.
+    first, second, third = _NEWTON_SCHULZ_COEFFICIENTS
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        gram = wide.bmm(wide.mT)
+        wide = wide.baddbmm(gram.baddbmm(gram, gram, beta=second, alpha=third), wide, beta=first)
+    return (wide.mT if is_tall else wide).contiguous().to(matrices.dtype)

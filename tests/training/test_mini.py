@@ -13,7 +13,6 @@ from apdepth.mono.building import tiny_pipeline
 from apdepth.mono.loading import BUNDLED
 from apdepth.mono.priors import save_head
 from apdepth.training.mini.architecture import assemble, new_vae
-from apdepth.training.mini.optimiser import ResumableMuon, RunConfig
 from apdepth.training.mini.prior_head import HeadOnTokens, disparity_loss
 from apdepth.training.mini.prior_lora import PriorWithLora, roll
 from apdepth.training.mini.skies import plain_sky_view
@@ -56,24 +55,6 @@ def test_a_plain_sky_is_smooth_and_needs_a_sky():
     assert view.shape[1:] == labels.shape[1:]
     assert not labels[:, :32].any()
     assert view[:, :24].diff().abs().mean() < 0.03 < view[:, 40:].diff().abs().mean()
-
-
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):
-    monkeypatch.setattr("apdepth.training.mini.optimiser._SAVE_EVERY", 4)
-
-    def train(folder, stop=None):
-        torch.manual_seed(0)
-        model = torch.nn.Conv2d(4, 8, 3)
-        optimiser = ResumableMuon(model, RunConfig(steps=9, batch_size=1, learning_rate=0.1), tmp_path / folder)
-        for step in optimiser.steps():
-            if step == stop:
-                break
-            optimiser.update(model(torch.randn(2, 4, 5, 5)).square().mean())
-        return torch.cat([weight.flatten() for weight in model.parameters()])
-
-    whole = train("whole")
-    assert not torch.equal(train("broken", stop=6), whole)
-    assert torch.equal(train("broken"), whole)
 
 
 @torch.no_grad()

@@ -1,6 +1,8 @@
-"""The schedule and checkpoints of the short runs that make mini's prior and VAE."""
+"""The schedule and checkpoints of the short runs that make the bundled models' networks."""
 
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -13,7 +15,7 @@ from apdepth.io.repository import read_tensors
 from apdepth.training import checkpoints
 from apdepth.training.muon import ConvMuon
 
-_SAVE_EVERY = 200
+_SAVE_EVERY, _REPORT_EVERY = 200, 25
 _WARMUP_STEPS = 30
 _WEIGHTS_FILE = "model.safetensors"
 
@@ -29,14 +31,25 @@ class RunConfig(BaseModel):
 
 
 class ResumableMuon:
-    """The rate holds for a third of the run, then falls linearly to 0."""
+    """The rate holds for a third of the run, then falls linearly to 0.
 
-    def __init__(self, model: torch.nn.Module, config: RunConfig, output_dir: Path) -> None:
+    `rate_of` gives a parameter's own peak rate by its name. Checkpoints leave out frozen parameters.
+    """
+
+    def __init__(
+        self, model: torch.nn.Module, config: RunConfig, output_dir: Path, rate_of: Callable[[str], float] | None = None
+    ) -> None:
         self.model, self.config, self.output_dir = model, config, output_dir
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        learnt = [(name, weight) for name, weight in model.named_parameters() if weight.requires_grad]
-        self.muon = ConvMuon(learnt, weight_decay=config.weight_decay)
-        self.completed, self.running_loss = 0, 0.0
+        groups = defaultdict(list)
+        for name, weight in model.named_parameters():
+            if weight.requires_grad:
+                groups[rate_of(name) if rate_of else config.learning_rate].append((name, weight))
+        self.muon = ConvMuon([{"params": named} for named in groups.values()], weight_decay=config.weight_decay)
+        self._peak_rates = list(groups)
+        self._learnt = [weight for named in groups.values() for _, weight in named]
+        self._unreported: list[torch.Tensor] = []
+        self.completed, self.running_loss = 0, math.nan
         if saved := checkpoints.list_checkpoints(output_dir):
             self._restore(saved[max(saved)])
         else:
@@ -49,22 +62,38 @@ class ResumableMuon:
             for step in progress:
                 torch.manual_seed(self.config.seed * total + step)
                 yield step
-                progress.set_postfix(loss=f"{self.running_loss:.4f}", refresh=False)
+                if not self._unreported:
+                    progress.set_postfix(loss=f"{self.running_loss:.4f}", refresh=False)
 
     def update(self, loss: torch.Tensor) -> None:
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, error_if_nonfinite=True)
+        norm = torch.nn.utils.clip_grad_norm_(self._learnt, 1.0)
         factor = min((self.completed + 1) / _WARMUP_STEPS, 1, 1.5 * (1 - self.completed / self.config.steps))
-        self.muon.param_groups[0]["lr"] = self.config.learning_rate * factor
+        for group, rate in zip(self.muon.param_groups, self._peak_rates, strict=True):
+            group["lr"] = rate * factor
         self.muon.step()
-        self.model.zero_grad()
-        self.running_loss += (loss.item() - self.running_loss) * (0.02 if self.running_loss else 1)
+        self.muon.zero_grad()
+        self._unreported.append(loss.detach().where(norm.isfinite(), math.nan))
         self.completed += 1
-        if self.completed % _SAVE_EVERY == 0 or self.completed == self.config.steps:
+        saves = self.completed % _SAVE_EVERY == 0 or self.completed == self.config.steps
+        if saves or self.completed % _REPORT_EVERY == 0:
+            self._read_losses()
+        if saves:
             self._save()
 
+    def _read_losses(self) -> None:
+        """This waits for the device, so it is not done at every step."""
+        self.running_loss = torch.stack(self._unreported).mean().item()
+        self._unreported.clear()
+        if not math.isfinite(self.running_loss):
+            raise ValueError(f"The run diverged by step {self.completed}. Lower its learning_rate.")
+
+    def _frozen(self) -> dict[str, torch.Tensor]:
+        return {name: weight for name, weight in self.model.named_parameters() if not weight.requires_grad}
+
     def _save(self) -> None:
-        weights = {name: tensor.contiguous() for name, tensor in self.model.state_dict().items()}
+        frozen = self._frozen()
+        weights = {name: tensor.contiguous() for name, tensor in self.model.state_dict().items() if name not in frozen}
         state = {"step": self.completed, "config": self.config.model_dump(mode="json")}
         checkpoints.save_checkpoint(
             self.output_dir, state, lambda folder: save_file(weights, folder / _WEIGHTS_FILE), self.muon
@@ -76,5 +105,5 @@ class ResumableMuon:
         if state["config"] != self.config.model_dump(mode="json"):
             raise ValueError(f"{checkpoint} belongs to a run with another config. Choose another output folder.")
         self.completed = state["step"]
-        self.model.load_state_dict(read_tensors(checkpoint / _WEIGHTS_FILE))
+        self.model.load_state_dict(self._frozen() | read_tensors(checkpoint / _WEIGHTS_FILE))
         checkpoints.restore_optimizer(checkpoint, self.muon)
