@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from apdepth.cli.errors import plain_errors
 from apdepth.cli.numbers import at_least
 from apdepth.data.photos import Photos
 from apdepth.data.rendering.export import export_scenes
@@ -35,4 +36,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with plain_errors():
+        main()

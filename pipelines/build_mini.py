@@ -1,4 +1,4 @@
-"""Join a trained prior and VAE with a new U-Net, as the pipeline that mini's last stage starts from."""
+"""Join a trained prior and VAE with a new U-Net, which changes nothing until it is trained."""
 
 import argparse
 from pathlib import Path
@@ -8,15 +8,15 @@ import torch
 from apdepth.cli.errors import plain_errors
 from apdepth.io.atomic import atomic_folder
 from apdepth.io.repository import Repository
-from apdepth.mono.loading import load_vae
+from apdepth.mono.loading import BUNDLED, load_vae
 from apdepth.mono.priors import load_prior
 from apdepth.training.mini.architecture import assemble
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--prior", required=True, help="the output of training/train_mini_prior.py")
-    parser.add_argument("--vae", required=True, help="a folder that holds vae/, as training/train_mini_vae.py writes")
+    parser.add_argument("--prior", required=True, help="the output of training/train_prior.py")
+    parser.add_argument("--vae", default=BUNDLED, help="the output of training/train_mini_vae.py (default: mini's VAE)")
     parser.add_argument("--output_dir", type=Path, required=True)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

@@ -1,4 +1,4 @@
-"""Reduce a trained mini to this project's own weights, in the form of apdepth/weights/mini."""
+"""Reduce a trained mini or large to this project's own weights, in the form of apdepth/weights/mini."""
 
 import argparse
 from pathlib import Path
@@ -12,12 +12,12 @@ from apdepth.mono.publishing import save_without_prior
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="a trained mini")
+    parser.add_argument("model", help="a trained pipeline's folder, or a model's name")
     parser.add_argument("--prior", help="replaces the model's own")
     parser.add_argument("--output_dir", type=Path, required=True)
     options = parser.parse_args()
 
-    pipeline = load(options.model, options.prior, device="cpu")
+    pipeline = load(options.model, options.prior, device="cpu", tuned=False)
     if not hasattr(pipeline.prior.config, "backbone_source"):
         raise ValueError(f"The prior of {options.model} has no pinned backbone, so it cannot be left out.")
     with atomic_folder(options.output_dir) as scratch:

@@ -10,7 +10,7 @@ from apdepth.training.stages import Stages
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("config", type=Path, help="mini.yaml or stereo_mini.yaml in training/configs/bundled/")
+    parser.add_argument("config", type=Path, help="one of the files in training/configs/bundled/")
     read_config(parser.parse_args().config, Stages).run()
 
 

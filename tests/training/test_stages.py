@@ -50,7 +50,7 @@ def test_what_other_settings_made_is_neither_used_nor_overwritten(stages):
 
 @pytest.mark.parametrize("recipe", sorted(ROOT.glob("training/configs/bundled/*.yaml")), ids=lambda path: path.stem)
 def test_a_bundled_recipe_makes_each_folder_before_it_reads_it(recipe):
-    made = {"data/train/mono", "data/train/stereo"}
+    made = {"data/train/mono", "data/train/stereo", "data/unlabelled"}
     for stage in read_config(recipe, Stages).stages:
         script, *words = stage.run.split()
         assert (ROOT / script).is_file()

@@ -1,27 +1,14 @@
-"""The three networks of `mini`, untrained, and the pipeline that they make."""
+"""The VAE and U-Net of `mini`, untrained, and the pipeline that they make with a prior."""
 
 import torch
 from diffusers import AutoencoderTiny, UNet2DConditionModel
 from transformers import DepthAnythingForDepthEstimation
 
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
-from apdepth.mono.prior_conversion import ARCHITECTURES
-from apdepth.mono.priors import head_tensors, join_backbone
 
-BACKBONE = {"repo_id": "facebook/dinov2-small", "revision": "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
 PROCESSING_RESOLUTION = 640
 _LATENT_CHANNELS = 16
 _NORM_GAIN = 100
-
-
-def new_prior(input_patches: int) -> DepthAnythingForDepthEstimation:
-    """Depth Anything V2 Small's architecture: the pinned DINOv2 under a random head."""
-    config = ARCHITECTURES["small"].config(
-        backbone_source=BACKBONE, input_patches=input_patches, true_zero_disparity=True, initializer_range=0.03
-    )
-    head = head_tensors(DepthAnythingForDepthEstimation(config))
-    head["head.conv3.bias"].fill_(1)
-    return join_backbone(config, head)
 
 
 def new_vae() -> AutoencoderTiny:

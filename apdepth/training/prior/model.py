@@ -1,0 +1,111 @@
+"""A prior as it trains: a LoRA (Hu et al., 2022) on its backbone, and a head that reads standardised tokens."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from peft import LoraConfig, LoraModel
+from torch import Tensor
+from torch.nn.functional import interpolate
+from transformers import DepthAnythingForDepthEstimation
+
+from apdepth.mono.prior_conversion import ARCHITECTURES
+from apdepth.mono.prior_scaling import prior_input
+from apdepth.mono.priors import head_tensors, join_backbone, load_prior
+from apdepth.training.prior.recipe import PriorRecipe
+
+
+def starting_prior(recipe: PriorRecipe) -> DepthAnythingForDepthEstimation:
+    """The pinned DINOv2 under a random head, or under `initial_head`."""
+    widths = recipe.model_dump(include={"neck_widths", "fusion_width"}, exclude_none=True)
+    architecture = ARCHITECTURES[recipe.backbone.size]._replace(**widths)
+    if recipe.lora_first_block >= (blocks := architecture.tapped_blocks[-1]):
+        raise ValueError(f"lora_first_block counts from 0, and this backbone has {blocks} blocks.")
+    if recipe.initial_head:
+        head = head_tensors(load_prior(recipe.initial_head))
+    else:
+        shallow = architecture._replace(tapped_blocks=(1, 2, 3, 4))  # Its backbone is thrown away.
+        head = head_tensors(DepthAnythingForDepthEstimation(shallow.config(initializer_range=0.03)))
+        head["head.conv3.bias"].fill_(1)
+    config = architecture.config(
+        backbone_source=recipe.backbone.model_dump(exclude={"size"}),
+        backbone_lora_rank=recipe.lora_rank,
+        input_patches=recipe.input_patches,
+        true_zero_disparity=True,
+    )
+    return load_prior(join_backbone(config, head))
+
+
+def _autocast(device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda")
+
+
+def backbone_tokens(prior: Any, images: Tensor) -> tuple[Tensor, ...]:
+    """Each tapped block's tokens, for BxHxWx3 uint8 images whose sides are multiples of the patch size."""
+    config = copy.copy(prior.config)
+    config.input_patches = images.shape[1] * images.shape[2] // config.patch_size**2
+    pixels = prior_input(images.movedim(-1, 1) / 127.5 - 1, "imagenet", config)
+    with _autocast(images.device):
+        return prior.backbone(pixels).feature_maps
+
+
+def signed_disparity(prior: Any, tokens: Iterable[Tensor], images: Tensor) -> Tensor:
+    """The BxHxW disparity of `images`, from before the head's last ReLU."""
+    head, size = prior.head, images.shape[1:3]
+    with _autocast(images.device):
+        features = head.conv1(prior.neck(list(tokens), size[0] // head.patch_size, size[1] // head.patch_size)[-1])
+    # The rest is in float32, because bfloat16 would cut a smooth surface into terraces.
+    features = features.to(torch.float32, memory_format=torch.channels_last)
+    features = interpolate(features, size, mode="bilinear", align_corners=True)
+    return head.conv3(head.conv2(features).relu_())[:, 0]
+
+
+class Trainee(torch.nn.Module):
+    """The tokens are standardised on the batches of images in `sample`. `finish` returns an ordinary prior."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, prior: Any, recipe: PriorRecipe, sample: Iterable[Tensor]) -> None:
+        super().__init__()
+        self.prior = prior
+        prior.backbone.requires_grad_(False)
+        with torch.no_grad():
+            tokens = [torch.stack(backbone_tokens(prior, images))[:, :, 1:].flatten(1, 2) for images in sample]
+            std, mean = torch.std_mean(torch.cat(tokens, 1).float(), 1)
+        self.register_buffer("mean", mean)
+        self.register_buffer("std", std + 0.1 * std.mean(1, keepdim=True))
+        if recipe.initial_head:  # It then starts from what it predicts now.
+            self._fold(-self.mean / self.std, 1 / self.std)
+        self._merge_lora = None
+        if recipe.lora_rank:
+            self._merge_lora = _add_lora(prior.backbone, recipe.lora_rank, recipe.lora_first_block).merge_and_unload
+
+    def forward(self, images: Tensor) -> Tensor:
+        layers = zip(backbone_tokens(self.prior, images), self.mean, self.std, strict=True)
+        return signed_disparity(self.prior, ((tokens - mean) / std for tokens, mean, std in layers), images)
+
+    @torch.no_grad()
+    def _fold(self, means: Tensor, stds: Tensor) -> None:
+        """Make the neck's first layers subtract `means` from their input, and divide it by `stds`."""
+        for layer, mean, std in zip(self.prior.neck.reassemble_stage.layers, means, stds, strict=True):
+            layer.projection.weight /= std[:, None, None]
+            layer.projection.bias -= layer.projection.weight.flatten(1) @ mean
+
+    def finish(self) -> DepthAnythingForDepthEstimation:
+        self.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self._fold(self.mean, self.std)
+        if self._merge_lora:
+            self._merge_lora()
+        return self.prior
+
+
+def _add_lora(backbone: Any, rank: int, first_block: int) -> LoraModel:
+    adapted = set(backbone.encoder.layer[first_block:].modules())
+    layers = backbone.named_modules()
+    targets = [name for name, layer in layers if layer in adapted and isinstance(layer, torch.nn.Linear)]
+    lora = LoraModel(backbone, LoraConfig(r=rank, lora_alpha=rank, target_modules=targets), "default")
+    for layer in backbone.modules():
+        layer.cast_input_dtype_enabled = False  # It would undo autocast's bfloat16.
+    return lora

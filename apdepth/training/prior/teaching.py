@@ -1,0 +1,71 @@
+"""Labels photos with a teacher's depth, as a data set for a smaller prior."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from tqdm.auto import trange
+
+from apdepth.data.metadata import METADATA_FILE
+from apdepth.data.photos import Photos
+from apdepth.io.atomic import atomic_folder
+from apdepth.mono.image_processor import resize
+from apdepth.training.prior.batches import size_of
+from apdepth.training.prior.model import backbone_tokens, signed_disparity
+
+_PASSES = ((0.75, False, 0.35), (1.1, True, 0.65))
+"""Each has a share of the teacher's own number of patches, whether it is mirrored, and its weight."""
+_LONGEST_SIDE = 1024
+_SKY_DEPTH = 1000
+
+
+def _alike_batches(photos: Photos, batch_size: int) -> Iterator[dict[int, np.ndarray]]:
+    """Photos of nearly one shape, by their index."""
+    waiting: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
+    for index in trange(len(photos), unit="photo", mininterval=2):
+        photo = Image.fromarray(photos[index])
+        photo.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+        shape = round(8 * np.log(photo.width / photo.height))
+        waiting[shape][index] = np.asarray(photo)
+        if len(waiting[shape]) == batch_size:
+            yield waiting.pop(shape)
+    yield from waiting.values()
+
+
+@torch.no_grad()
+def _disparities(teacher: Any, photos: list[np.ndarray]) -> list[np.ndarray]:
+    """Each has its photo's size, and a mean of 1 unless it is all sky."""
+    aspect = photos[0].shape[1] / photos[0].shape[0]
+    totals = [torch.zeros(photo.shape[:2], device=teacher.device) for photo in photos]
+    for share, mirrored, weight in _PASSES:
+        height, width = size_of(round(share * teacher.config.input_patches), aspect)
+        resized = [np.asarray(Image.fromarray(photo).resize((width, height))) for photo in photos]
+        flipped = [2] if mirrored else []
+        images = torch.from_numpy(np.stack(resized)).to(teacher.device).flip(flipped)
+        maps = signed_disparity(teacher, backbone_tokens(teacher, images), images).flip(flipped).relu()
+        for total, disparity in zip(totals, maps, strict=True):
+            at_size = resize(disparity[None, None], (total.shape[0], total.shape[1]))[0, 0]
+            total.add_(at_size / (at_size.mean() + 1e-6), alpha=weight)
+    return [total.cpu().numpy() for total in totals]
+
+
+def label_photos(teacher: Any, photos: Photos, folder: Path, batch_size: int = 8) -> None:
+    """Write the photos with their model-labelled depth, which has no unit: each map's mean disparity is 1."""
+    if not getattr(teacher.config, "true_zero_disparity", False):
+        raise ValueError("A teacher's disparity must be 0 at infinity, as that of train_prior.py's priors is.")
+    rows = {}
+    with atomic_folder(folder) as scratch:
+        for batch in _alike_batches(photos, batch_size):
+            disparities = _disparities(teacher, list(batch.values()))
+            for (index, photo), disparity in zip(batch.items(), disparities, strict=True):
+                files = {"rgb": f"{index:06}_rgb.jpg", "depth": f"{index:06}_depth.tiff"}
+                Image.fromarray(photo).save(scratch / files["rgb"], quality=95)
+                Image.fromarray(1 / disparity.clip(min=0.5 / _SKY_DEPTH)).save(scratch / files["depth"])
+                rows[index] = {"id": f"{index:06}", "source": "model_labelled", **files, "max_depth": _SKY_DEPTH}
+        lines = [json.dumps(rows[index]) + "\n" for index in sorted(rows)]
+        (scratch / METADATA_FILE).write_text("".join(lines), encoding="utf-8")
