@@ -3,9 +3,35 @@ import socket
 from pathlib import Path
 
 import pytest
+import torch
 
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0", "HF_HUB_DISABLE_XET": "1"}
 os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this once, on import.
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def triton_device():
+    """Where Triton's kernels run: on the GPU, or else in its interpreter."""
+    pytest.importorskip("triton")
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.fixture(scope="module")
+def on_cpu():
+    """Hides the GPU, also from child processes, for tests that compare bit for bit."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "is_available", lambda: False)
+        patch.setattr(torch.mps, "is_available", lambda: False)
+        patch.setenv("ACCELERATE_USE_CPU", "true")
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,19 +1,29 @@
 """SDWT as the paper states it: log-domain Sinkhorn under autograd.
 
-It serves the settings that the fast form cannot hold in range, and is that form's oracle and baseline.
+It serves the settings that the two kernels do not, and is their oracle and baseline.
 """
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
 from apdepth.losses.masking import masked_pair
 from apdepth.losses.sdwt_settings import SdwtSettings
-from apdepth.losses.windows import tile
 
 WINDOWS_PER_CHUNK = 512
+
+
+def tile(maps: Tensor, settings: SdwtSettings) -> Tensor:
+    """Bx1xHxW maps as one row per window, for all tilings. Border windows are filled with zeros."""
+    size, (height, width) = settings.window_size, maps.shape[-2:]
+    tilings = []
+    for offset in settings.offsets:
+        padded = pad(maps[:, 0], (offset, -(width + offset) % size, offset, -(height + offset) % size))
+        tilings.append(padded.unflatten(2, (-1, size)).unflatten(1, (-1, size)).transpose(2, 3).reshape(-1, size**2))
+    return torch.cat(tilings)
 
 
 def plain_sdwt_loss(prediction: Tensor, target: Tensor, mask: Tensor, settings: SdwtSettings) -> Tensor:

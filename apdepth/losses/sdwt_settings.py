@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+SMALLEST_EXPONENT = -110
+"""The kernels raise smaller entries of exp(-cost / temperature) to 2 ** this, since subnormal numbers are slow."""
+
 
 @dataclass(frozen=True)
 class SdwtSettings:
@@ -37,6 +40,11 @@ class SdwtSettings:
                 raise ValueError(f"`{name}` must be positive, not {value!r}.")
         if not 0 <= self.spatial_weight < math.inf:
             raise ValueError(f"`spatial_weight` must be at least 0, not {self.spatial_weight!r}.")
+
+    @property
+    def fits_float32(self) -> bool:
+        """Whether raised entries stay negligible. Half an iteration multiplies one by at most a window's pixels."""
+        return 2 * self.iterations * math.log2(self.window_size**2) + 16 <= -SMALLEST_EXPONENT
 
     @property
     def offsets(self) -> list[int]:

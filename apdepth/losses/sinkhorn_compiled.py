@@ -1,7 +1,9 @@
-"""The debiased case of `sinkhorn.py` for float32 on the CPU, compiled by Numba.
+"""Debiased SDWT scores and their gradients for float32 on the CPU, compiled by Numba.
 
-Tensor operations must pass every intermediate through memory, and that bounds them well below the CPU's arithmetic.
-Here windows with the same count N of valid pixels are gathered, `LANES` at a time, and stay in the cache throughout.
+The plan is P = diag(u) K diag(v) with K = exp(-C / temperature), so an iteration is two matrix-vector products and
+needs no exponential. The gradient is a reverse sweep through the same iterations.
+
+Windows with the same count N of valid pixels are gathered, `LANES` at a time, and stay in the cache throughout.
 The last axis of every array runs over those windows, and every innermost loop over it is vectorised.
 """
 
@@ -14,11 +16,10 @@ import torch
 from torch import Tensor
 
 from apdepth.losses.lanes import LANES, compiled, empty_rows, exp2, invert, product, transposed_product
-from apdepth.losses.sdwt_settings import SdwtSettings
-from apdepth.losses.sinkhorn import SMALLEST_EXPONENT
+from apdepth.losses.sdwt_settings import SMALLEST_EXPONENT, SdwtSettings
 
 _WINDOWS_PER_THREAD = 2000
-_FLOOR = np.float32(SMALLEST_EXPONENT[torch.float32])
+_FLOOR = np.float32(SMALLEST_EXPONENT)
 _ZERO, _ONE, _LN2 = (np.float32(value) for value in (0, 1, math.log(2)))
 Array = np.ndarray
 Maps = tuple[Array, ...]

@@ -50,9 +50,11 @@ def load(
     device, weight_dtype = resolve_device(device), resolve_dtype(dtype)
     if int8 and (device.type, weight_dtype) != ("cpu", torch.float32):
         raise ValueError("`int8` works on the CPU in float32 only.")
-    pipeline = _load_any("mini" if model is None else model, prior, base, weight_dtype).to(device)
+    pipeline = _load_any("mini" if model is None else model, prior, base, weight_dtype)
     if tuned:
-        tune_pipeline(pipeline, half_precision=dtype is None)
+        tune_pipeline(pipeline, dtype is None, device)
+    else:
+        pipeline.to(device)
     if int8:
         use_int8(pipeline.prior)
     if tiny_decoder is not None:

@@ -51,7 +51,8 @@ def _position_table(module: Any, _tokens: torch.Tensor, height: int, width: int)
 def use_original_positions(prior: Any) -> None:
     """Resample the position table as the original DINOv2 does, with a 0.1 offset that transformers leaves out."""
     embeddings = prior.backbone.embeddings
-    embeddings.interpolate_pos_encoding = partial(_position_table, embeddings)
+    if "interpolate_pos_encoding" not in vars(embeddings):
+        embeddings.interpolate_pos_encoding = partial(_position_table, embeddings)
 
 
 def patch_grid(size: Size, prior_config: Any) -> Size:

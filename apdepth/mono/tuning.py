@@ -1,12 +1,66 @@
 """Which of the faster ways in `apdepth.speed` a pipeline gets."""
 
+from importlib.util import find_spec
 from typing import Any
 
+import torch
+from diffusers import AutoencoderKL
+from torch import nn
+from transformers.models.depth_anything.modeling_depth_anything import DepthAnythingDepthEstimationHead
+
 from apdepth.speed.blocks import TUNED_BLOCKS
+from apdepth.speed.cuda.attention import FUSED_ATTENTION, join_projections
+from apdepth.speed.cuda.convolutions import FUSED_CONVOLUTIONS
+from apdepth.speed.cuda.graphs import Graphs
+from apdepth.speed.cuda.precise_head import PreciseHead
 from apdepth.speed.rewrites import REWRITES
-from apdepth.speed.tuning import tune
+from apdepth.speed.tuning import swap_classes, tune
 
 
-def tune_pipeline(pipeline: Any, half_precision: bool) -> None:
-    for network in pipeline.components.values():
-        tune(network, REWRITES | TUNED_BLOCKS)
+def _networks(pipeline: Any) -> list[nn.Module]:
+    return [network for network in pipeline.components.values() if network is not None]
+
+
+def _is_full_size(pipeline: Any) -> bool:
+    return isinstance(pipeline.vae, AutoencoderKL)
+
+
+def tune_pipeline(pipeline: Any, half_precision: bool, device: torch.device | None = None) -> None:
+    """For the pipeline's own device, or for `device`, to which it is then moved."""
+    device = device or pipeline.device
+    if device.type != "cuda":
+        for network in _networks(pipeline):
+            tune(network.to(device), REWRITES | TUNED_BLOCKS)
+        return
+    for network in _networks(pipeline):
+        # A small model's U-Net reads faint differences between latents, and costs too little to gain from float16.
+        may_halve = _is_full_size(pipeline) or network not in (pipeline.unet, pipeline.vae)
+        halves = half_precision and may_halve and network.dtype == torch.float32
+        nn.Module.to(network, device, torch.float16 if halves else None)  # So float32 never fills the GPU.
+    if not _is_full_size(pipeline):
+        for network in _networks(pipeline):
+            _lay_out(network, torch.channels_last, {DepthAnythingDepthEstimationHead: PreciseHead})
+    elif find_spec("triton"):
+        fuse(pipeline)
+    else:
+        spare_compiling(pipeline)
+    if "_finite" in vars(type(pipeline)):  # A subclass's stages may wait for the device, which a graph cannot record.
+        pipeline.graphs = Graphs()
+
+
+def _lay_out(network: nn.Module, layout: torch.memory_format, classes: dict[type, type]) -> None:
+    nn.Module.to(network, memory_format=layout)  # type: ignore[call-overload]
+    swap_classes(network, REWRITES | classes)
+
+
+def fuse(pipeline: Any) -> None:
+    for network in _networks(pipeline):
+        _lay_out(network, torch.channels_last, FUSED_CONVOLUTIONS | FUSED_ATTENTION)
+        join_projections(network)
+
+
+def spare_compiling(pipeline: Any) -> None:
+    """Do without Triton's kernels, which take longer to compile, or even to load, than they save on one photo."""
+    if pipeline.device.type == "cuda" and _is_full_size(pipeline):
+        for network in _networks(pipeline):
+            _lay_out(network, torch.contiguous_format, {})  # torch's norm is slow on channels-last maps.

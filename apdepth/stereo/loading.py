@@ -1,7 +1,10 @@
 """Opens a stereo model from wherever it is."""
 
+from functools import partial
 from os import PathLike
 from pathlib import Path
+from types import MethodType
+from typing import Any
 
 import torch
 from huggingface_hub.errors import StrictDataclassError
@@ -11,8 +14,9 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from apdepth.io.devices import resolve_device, resolve_dtype
 from apdepth.io.repository import Repository
 from apdepth.model_names import STEREO_MODELS, find_named
+from apdepth.speed.cuda.graphs import Graphs
 from apdepth.speed.tuning import tune
-from apdepth.stereo import StereoModel
+from apdepth.stereo import MiniStereoConfig, StereoModel
 from apdepth.stereo.conversion import load_original
 
 BUNDLED = Path(STEREO_MODELS["mini"].location)
@@ -53,7 +57,7 @@ def load_stereo(
     Args:
         model: A folder, a Hub id, or a checkpoint file of UnOS or BridgeDepthFlow. The default, `mini`, is bundled.
         device: By default, the best that is available.
-        dtype: float32 by default.
+        dtype: By default float32, or float16 for `mini` on CUDA.
         trust_remote_code: Run the code that comes with a model of a type that is not installed.
         tuned: `False` leaves every layer as torch defines it.
     """
@@ -67,8 +71,14 @@ def load_stereo(
     return loaded
 
 
-def tune_stereo(model: StereoModel, half_precision: bool = True) -> None:
-    tune(model)
+def tune_stereo(model: Any, half_precision: bool = True) -> None:
+    if model.device.type != "cuda":
+        tune(model)
+        return
+    # The published networks give disparity in their weights' precision, so only ours is halved.
+    if half_precision and model.dtype == torch.float32 and model.config.model_type == MiniStereoConfig.model_type:
+        model.half()
+    model.predict = partial(Graphs(), MethodType(type(model).predict, model))
 
 
 def _read(location: str | Path, precision: torch.dtype, trust_remote_code: bool) -> StereoModel:

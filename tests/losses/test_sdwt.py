@@ -3,12 +3,11 @@ import doctest
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from apdepth.losses import sdwt, sdwt_loss, sinkhorn_compiled, windows
+from apdepth.losses import sdwt, sdwt_loss, sinkhorn_compiled
 from apdepth.losses.sdwt_plain import plain_sdwt_loss
 from apdepth.losses.sdwt_settings import SdwtSettings
-from apdepth.losses.sinkhorn import tensor_sums
+from apdepth.speed.cuda.first_use import Kernels
 from tests.losses.goldens import VALUES, assert_golden, case
 
 PUBLISHED_NAMES = {"transport_iter": "iterations", "transport_tau": "temperature", "charbonnier_eps": "epsilon"}
@@ -18,14 +17,22 @@ def plain(*maps, **settings):
     return plain_sdwt_loss(*maps, SdwtSettings(**settings))
 
 
-@pytest.fixture(params=["compiled", "tensors", "tensors as on a GPU"])
-def fast(request, monkeypatch):
-    if request.param != "compiled":
-        monkeypatch.setattr(sdwt, "_compiled_sums", lambda: tensor_sums)
-    if request.param == "tensors as on a GPU":
-        for table in (windows._CHUNK, windows._PADDING_WORTH_A_CHUNK):
-            monkeypatch.setitem(table, "cpu", table["gpu"])
-    return sdwt_loss
+@pytest.fixture(params=["numba", pytest.param("triton", marks=pytest.mark.gpu)])
+def fast(request):
+    return sdwt_loss if request.param == "numba" else request.getfixturevalue("triton_loss")
+
+
+@pytest.fixture
+def triton_loss(triton_device, monkeypatch):
+    monkeypatch.setattr(sdwt, "_suits_triton", lambda *_: True)
+    monkeypatch.setattr(sdwt, "_numba_sums", None)
+
+    def loss(*maps, **settings):
+        value = sdwt_loss(*(one.to(triton_device) for one in maps), **settings).cpu()
+        assert not sdwt._TRITON.failed
+        return value
+
+    return loss
 
 
 def check_golden(loss, name):
@@ -79,13 +86,37 @@ def test_one_pixel_against_all_others(fast, iterations):
     assert_matches_oracle(fast, 30 - target + torch.linspace(0, 0.2, 5), target, target >= 0, iterations=iterations)
 
 
-def test_many_chunks_threads_and_strided_input(fast, monkeypatch):
+def test_many_threads(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     monkeypatch.setattr(sinkhorn_compiled, "_WINDOWS_PER_THREAD", 10)
     torch.manual_seed(0)
     prediction, target = torch.rand(2, 1, 1, 100, 75).mT
     mask = torch.rand_like(target) < torch.where(torch.arange(100) < 75, 1, 0.2)
-    assert_matches_oracle(fast, prediction, target, mask)
+    assert_matches_oracle(sdwt_loss, prediction, target, mask)
+
+
+def test_strided_input(fast):
+    prediction, target = torch.rand(2, 1, 1, 6, 4, generator=torch.Generator().manual_seed(0)).mT
+    assert_matches_oracle(fast, prediction, target, target < 0.8)
+
+
+@pytest.mark.parametrize(
+    ("size", "settings"),
+    [((3, 4), {}), ((2, 5), {"window_size": 4, "iterations": 3, "debiased": False, "support_weighted": False})],
+)
+def test_the_triton_kernel_on_a_few_windows(triton_loss, monkeypatch, size, settings):
+    """Few enough for Triton's interpreter."""
+    monkeypatch.setattr(sdwt, "_triton_is_right", lambda *_: True)
+    prediction, target, draw = torch.rand(3, 2, 1, *size, generator=torch.Generator().manual_seed(0))
+    prediction[1] *= 30
+    assert_matches_oracle(triton_loss, prediction, target.where(draw < 0.8, torch.nan), draw < 0.8, **settings)
+
+
+def test_a_wrong_triton_kernel_is_not_used(monkeypatch, triton_device):
+    monkeypatch.setattr(sdwt, "_TRITON", Kernels())
+    monkeypatch.setattr(sdwt, "_triton_sums", lambda maps, *_: (maps.sum(), maps.sum(), maps))
+    with pytest.warns(UserWarning, match="failed its check"):
+        assert not sdwt._triton_is_right.__wrapped__(SdwtSettings(), triton_device)
 
 
 def test_the_value_needs_no_gradient(fast):
@@ -98,31 +129,6 @@ def test_the_value_needs_no_gradient(fast):
 def test_a_diverged_prediction_is_not_hidden(fast, fault):
     prediction, target, mask = case("in.dense")
     assert not fast(prediction.index_fill(-1, torch.tensor(3), fault), target, mask).isfinite()
-
-
-def test_waits_for_the_device_do_not_grow_with_chunks_or_groups(monkeypatch):
-    """Every operation whose result the host must read, in the form that a GPU runs."""
-    waits, to_list = [], torch.Tensor.tolist
-    monkeypatch.setattr(torch.Tensor, "tolist", lambda values: waits.append("tolist") or to_list(values))
-    monkeypatch.setitem(windows._CHUNK, "cpu", 5000)
-
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, operation, _types, arguments=(), options=None):
-            reads_values = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operation.tags)
-            if operation is torch.ops.aten.index.Tensor:  # Only a mask makes the size of its result unknown.
-                reads_values = any(index.dtype == torch.bool for index in arguments[1] if index is not None)
-            if reads_values:
-                waits.append(operation.__name__)
-            return operation(*arguments, **(options or {}))
-
-    torch.manual_seed(0)
-    prediction, target = torch.rand(2, 1, 1, 40, 40)
-    mask = torch.rand_like(target) < torch.linspace(0, 1.3, 40)
-    assert len(list(windows.window_chunks(mask, SdwtSettings(), torch.float32))) > 8
-    waits.clear()
-    with Recorder():
-        tensor_sums(prediction, target, mask, SdwtSettings(), with_gradient=True)
-    assert waits == ["nonzero.default", "bincount.default", "tolist"]
 
 
 @pytest.mark.parametrize(

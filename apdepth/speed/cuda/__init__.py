@@ -1,0 +1,1 @@
+"""The CUDA path: float16 weights, fused kernels and graphs."""
