@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from apdepth.io.tables import markdown_table
-from benchmarks.timing import fair_clock, interleave
+from benchmarks.timing import interleave
 
 
 def image_size(text: str) -> tuple[int, int]:
@@ -43,7 +43,7 @@ def compare(
     def keep_output(name: str) -> None:
         outputs[name] = jobs[name]()
 
-    timings = interleave({name: partial(keep_output, name) for name in jobs}, repeats, warmups, fair_clock(device))
+    timings = interleave({name: partial(keep_output, name) for name in jobs}, repeats, warmups)
     ours = next(iter(jobs))
     rows = [
         [

@@ -5,7 +5,6 @@ import io
 import json
 import tarfile
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -64,8 +63,8 @@ def main() -> None:
             "matching names": partial(load_depth_dataset, folder / "files", depth_scale=1000),
             "metadata.jsonl": partial(load_depth_dataset, folder / "described"),
         }
-        print(f"Opening {options.samples} samples, process time")
-        for name, timing in interleave(openers, repeats=3, warmups=0, clock=time.process_time).items():
+        print(f"Opening {options.samples} samples")
+        for name, timing in interleave(openers, repeats=3, warmups=0).items():
             print(f"  {name:28} {timing}")
 
         dataset = openers["a published layout, tar"]()
@@ -78,7 +77,7 @@ def main() -> None:
                 "apdepth": lambda: [dataset[index]["id"] for index in chosen],
                 "tarfile and Pillow": lambda: [len(plain_read(archive, pairs[index])) for index in chosen],
             }
-            timings = interleave(readers, clock=time.process_time)
+            timings = interleave(readers)
         print(f"Reading {READS} random 640x480 samples from the tar")
         for name, timing in timings.items():
             print(f"  {name:28} {timing}  {timing.median / timings['apdepth'].median:.1f}x")

@@ -1,7 +1,6 @@
 """Scoring depth maps through `evaluate`: our module, against one that stores the pixels in Arrow until `compute`."""
 
 import argparse
-import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -121,8 +120,8 @@ def main() -> None:
         ),
     }
     jobs = {name: lambda name=name: results.update({name: ways[name]()}) for name in ways}
-    timings = interleave(jobs, options.repeats, warmups=0, clock=time.process_time)
-    print(f"{options.maps} maps of {HEIGHT}x{WIDTH}, process time on one thread")
+    timings = interleave(jobs, options.repeats, warmups=0)
+    print(f"{options.maps} maps of {HEIGHT}x{WIDTH}")
     for name, timing in timings.items():
         gap = max(abs(results[name][metric] / results["depth_metrics"][metric] - 1) for metric in DEPTH_METRICS)
         ratio = timing.median / timings["depth_metrics"].median

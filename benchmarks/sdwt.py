@@ -16,7 +16,7 @@ from apdepth.io.tables import markdown_table
 from apdepth.losses import sdwt_loss
 from apdepth.losses.sdwt_plain import plain_sdwt_loss
 from apdepth.losses.sdwt_settings import SdwtSettings
-from benchmarks.timing import fair_clock, interleave
+from benchmarks.timing import interleave
 
 LOSSES: dict[str, Callable[..., Tensor]] = {
     "plain": partial(plain_sdwt_loss, settings=SdwtSettings()),
@@ -76,7 +76,7 @@ def main() -> None:
         def run(name: str, maps: Maps = maps, results: dict[str, tuple[Tensor, Tensor]] = results) -> None:
             results[name] = value_and_gradient(name, maps)
 
-        timings = interleave({name: partial(run, name) for name in LOSSES}, options.repeats, clock=fair_clock(device))
+        timings = interleave({name: partial(run, name) for name in LOSSES}, options.repeats)
         plain, fast = (timing.median for timing in timings.values())
         with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
             memory = [f"{pool.submit(extra_megabytes, name, share, device).result():.0f} MB" for name in LOSSES]

@@ -12,14 +12,13 @@ import torch
 from PIL import Image
 from transformers import AutoModel
 
-from apdepth import load_stereo, match_stereo
+from apdepth import load_stereo, match_stereo, optimize
 from apdepth.cli.errors import plain_errors
 from apdepth.data import load_stereo_dataset
 from apdepth.evaluation.predictors.sgbm import sgbm_disparity
 from apdepth.evaluation.stereo_scores import score_stereo
 from apdepth.io.tables import markdown_table
 from apdepth.stereo import BridgeDepthFlowConfig, StereoModel, UnOSConfig
-from apdepth.stereo.loading import tune_stereo
 from benchmarks.comparison import add_options, compare, sharing_weights
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "stereo"
@@ -35,25 +34,24 @@ def disparity(model: StereoModel, left: np.ndarray, right: np.ndarray, *, occlus
 
 
 def time_bundled(model: StereoModel, untuned: StereoModel, size: tuple[int, int], repeats: int) -> None:
-    """From two arrays to a map, with the check of the pair."""
+    """From two arrays to a map, with the check of the pair and the occlusion mask."""
     views = [np.array(Image.open(EXAMPLES / f"motorcycle_{view}.jpg").resize(size[::-1])) for view in ("left", "right")]
     jobs: dict[str, Callable[[], np.ndarray]] = {
-        "mini": partial(disparity, model, *views),
-        "mini, untuned": partial(disparity, untuned, *views),
-        "mini, with the occlusion mask": partial(disparity, model, *views, occlusion=True),
+        "mini": partial(disparity, model, *views, occlusion=True),
+        "mini, untuned": partial(disparity, untuned, *views, occlusion=True),
+        "mini, without the occlusion mask": partial(disparity, model, *views),
         "OpenCV SGBM": lambda: sgbm_disparity(views[0], views[1]),
     }
     compare("Stereo, {}x{}".format(*size), jobs, model.device, repeats, peers=["OpenCV SGBM"])
 
 
 def time_published(name: str, model: StereoModel, repeats: int) -> None:
-    """At the network's own size. Its weights are random, and time does not depend on them."""
+    """The left view, at the network's own size. Its weights are random, and time does not depend on them."""
     views = torch.rand(2, 1, 3, *model.config.image_size or ())
-    tune_stereo(tuned := sharing_weights(model))
+    tuned = optimize(sharing_weights(model))
     jobs = {
         "apdepth": lambda: tuned.predict(*views).cpu().numpy(),
-        "plain": lambda: model.predict(*views, both_views=True)[:, :1].cpu().numpy(),
-        "plain, left view alone": lambda: model.predict(*views).cpu().numpy(),
+        "plain": lambda: model.predict(*views).cpu().numpy(),
     }
     compare(name, jobs, model.device, repeats)
 

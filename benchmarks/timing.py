@@ -46,30 +46,20 @@ def _watch_memory(readings: list[int]) -> Iterator[None]:
         watcher.join()
 
 
-def interleave(
-    jobs: Mapping[str, Callable[[], object]],
-    repeats: int = 5,
-    warmups: int = 1,
-    clock: Callable[[], float] = time.perf_counter,
-) -> dict[str, Timing]:
-    """Seconds per call of each job. On one thread, `clock=time.process_time` leaves out other processes' time."""
+def interleave(jobs: Mapping[str, Callable[[], object]], repeats: int = 5, warmups: int = 1) -> dict[str, Timing]:
+    """Seconds of wall time per call of each job."""
     seconds: dict[str, list[float]] = {name: [] for name in jobs}
     memory: dict[str, list[int]] = {name: [] for name in jobs}
     for _ in range(warmups + repeats):
         for name, job in jobs.items():
             with _watch_memory(memory[name]):
-                start = clock()
+                start = time.perf_counter()
                 job()
                 if torch.cuda.is_initialized():
                     torch.cuda.synchronize()
-                seconds[name].append(clock() - start)
+                seconds[name].append(time.perf_counter() - start)
     kept = {name: values[warmups:] for name, values in seconds.items()}
     return {
         name: Timing(statistics.median(values), min(values), max(values), max(memory[name]))
         for name, values in kept.items()
     }
-
-
-def fair_clock(device: torch.device) -> Callable[[], float]:
-    """Process time for one CPU thread, which other programs cannot disturb, and wall time otherwise."""
-    return time.process_time if device.type == "cpu" and torch.get_num_threads() == 1 else time.perf_counter

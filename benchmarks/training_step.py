@@ -25,7 +25,7 @@ from apdepth.training.mono.recipe import Recipe
 from apdepth.training.mono.toy_scenes import toy_scenes
 from apdepth.training.mono.views import Sample, make_view
 from benchmarks.architectures import full_size_pipeline
-from benchmarks.timing import fair_clock, interleave
+from benchmarks.timing import interleave
 
 RECIPE = Path(__file__).parents[1] / "training" / "configs" / "sdwt_fft.yaml"
 DISTINCT_VIEWS = 2 * (53_885 + 20_148)
@@ -86,7 +86,7 @@ def main() -> None:
             "bf16, first visit": first_visit,
             "bf16, cached": cached,
         }
-        timings = interleave(jobs, options.repeats, clock=fair_clock(device))
+        timings = interleave(jobs, options.repeats)
 
     print(f"{recipe.train_batch_size} samples of 480x640 on {device}, {torch.get_num_threads()} thread(s).")
     plain, first, later = (timing.median / recipe.train_batch_size for timing in timings.values())
