@@ -9,6 +9,7 @@ from torch import nn
 from transformers.models.depth_anything.modeling_depth_anything import DepthAnythingDepthEstimationHead
 
 from apdepth.speed.blocks import TUNED_BLOCKS
+from apdepth.speed.buffers import call_recycling
 from apdepth.speed.cuda.attention import FUSED_ATTENTION, join_projections
 from apdepth.speed.cuda.convolutions import FUSED_CONVOLUTIONS
 from apdepth.speed.cuda.graphs import Graphs
@@ -31,6 +32,7 @@ def tune_pipeline(pipeline: Any, half_precision: bool, device: torch.device | No
     if device.type != "cuda":
         for network in _networks(pipeline):
             tune(network.to(device), REWRITES | TUNED_BLOCKS)
+        pipeline.graphs = call_recycling
         return
     for network in _networks(pipeline):
         # A small model's U-Net reads faint differences between latents, and costs too little to gain from float16.

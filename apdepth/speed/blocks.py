@@ -1,4 +1,4 @@
-"""The blocks of the full-size networks, each with its steps fused."""
+"""The blocks of the monocular networks on the CPU, each with its steps fused."""
 
 from typing import Any
 
@@ -6,62 +6,127 @@ import torch
 from diffusers.models.downsampling import Downsample2D
 from diffusers.models.resnet import ResnetBlock2D
 from diffusers.models.upsampling import Upsample2D
-from transformers.models.dinov2.modeling_dinov2 import Dinov2MLP
+from torch import Tensor
+from torch.nn.functional import pad, silu
+from transformers.models.depth_anything.modeling_depth_anything import (
+    DepthAnythingDepthEstimationHead,
+    DepthAnythingPreActResidualLayer,
+)
+from transformers.models.dinov2.modeling_dinov2 import Dinov2MLP, Dinov2SwiGLUFFN
 
 from apdepth.speed import kernels
-from apdepth.speed.bands import activated_rows, convolve_rows, doubled_rows, halve, plain_rows
-from apdepth.speed.layers import TunedConv2d, TunedLinear
+from apdepth.speed.algebra import are_plain, time_offset
+from apdepth.speed.buffers import new_floats
+from apdepth.speed.layers import convolve_doubled, is_fusable, winograd_tile
+from apdepth.speed.norms import activated
+from apdepth.speed.winograd import convolve
+
+_BAND_VALUES, _FEWEST_ROWS = 1_000_000, 16
 
 
-def _all_take_winograd(maps: torch.Tensor, *layers: torch.nn.Module) -> bool:
-    # A layer that a LoRA has wrapped is no longer a TunedConv2d.
-    return all(isinstance(layer, TunedConv2d) and layer.takes_winograd(maps) for layer in layers)
+def _bands(maps: Tensor) -> list[slice]:
+    """Rows whose temporary maps are small enough for the allocator to reuse, and many enough for all threads."""
+    rows = max(_BAND_VALUES // maps[:, :, 0].numel(), _FEWEST_ROWS, 2 * torch.get_num_threads())
+    return [slice(top, top + rows) for top in range(0, maps.shape[2], rows)]
 
 
 class TunedResnetBlock(ResnetBlock2D):
-    def forward(self, input_tensor: torch.Tensor, temb: torch.Tensor | None, *args: Any, **kwargs: Any) -> torch.Tensor:
-        is_plain = temb is None and not (self.up or self.down) and self.output_scale_factor == 1
-        is_plain = is_plain and isinstance(self.nonlinearity, torch.nn.SiLU)
-        if not (is_plain and _all_take_winograd(input_tensor, self.conv1, self.conv2)):
+    def _is_plain(self, temb: Tensor | None) -> bool:
+        return (
+            not (self.up or self.down or self.skip_time_act or (self.training and self.dropout.p))
+            and self.output_scale_factor == 1
+            and (temb is None or self.time_embedding_norm == "default")
+            and isinstance(self.nonlinearity, torch.nn.SiLU)
+            and are_plain(self.norm1, self.norm2)
+        )
+
+    def forward(self, input_tensor: Tensor, temb: Tensor | None, *args: Any, **kwargs: Any) -> Tensor:
+        first, second = (
+            is_fusable(layer, input_tensor) and winograd_tile(layer, input_tensor) for layer in (self.conv1, self.conv2)
+        )
+        if not (first and second and self._is_plain(temb) and self.conv2.in_channels == self.conv2.out_channels):
             return super().forward(input_tensor, temb, *args, **kwargs)
-        maps = input_tensor.contiguous()
-        shape, source = (len(maps), maps.shape[2], maps.shape[3]), plain_rows(maps)
+        maps = input_tensor.contiguous(memory_format=torch.channels_last)
 
-        def shortcut(index: int, rows: slice) -> torch.Tensor:
-            return source(index, rows) if self.conv_shortcut is None else self.conv_shortcut(source(index, rows))
+        def add_input(index: int, rows: slice, band: Tensor) -> None:
+            source = maps[index : index + 1, :, rows]
+            band += (source if self.conv_shortcut is None else self.conv_shortcut(source))[0].permute(1, 2, 0)
 
-        hidden = convolve_rows(self.conv1, activated_rows(maps, self.norm1), shape)
-        return convolve_rows(self.conv2, activated_rows(hidden, self.norm2), shape, add=shortcut, out=hidden)
+        offset = time_offset(self, temb, len(maps))
+        hidden = convolve(maps, self.conv1.weight, offset, first, read=activated(self.norm1, maps))
+        steps = {"read": activated(self.norm2, hidden), "finish": add_input}
+        return convolve(hidden, self.conv2.weight, self.conv2.bias, second, overwrite=True, **steps)
 
 
 class TunedUpsample(Upsample2D):
-    def forward(self, hidden_states: torch.Tensor, output_size: Any = None, *args: Any, **kwargs: Any) -> torch.Tensor:
-        is_plain = output_size is None and self.interpolate and self.norm is None and self.name == "conv"
-        if not (is_plain and _all_take_winograd(hidden_states, self.conv)):
-            return super().forward(hidden_states, output_size, *args, **kwargs)
-        count, _, height, width = hidden_states.shape
-        return convolve_rows(self.conv, doubled_rows(hidden_states), (count, 2 * height, 2 * width))
+    def forward(self, hidden_states: Tensor, output_size: Any = None, *args: Any, **kwargs: Any) -> Tensor:
+        doubled = tuple(2 * side for side in hidden_states.shape[2:])
+        is_plain = self.interpolate and self.norm is None and self.name == "conv"
+        if is_plain and tuple(output_size or doubled) == doubled and is_fusable(self.conv, hidden_states):
+            return convolve_doubled(self.conv, hidden_states)
+        return super().forward(hidden_states, output_size, *args, **kwargs)
 
 
 class TunedDownsample(Downsample2D):
-    def forward(self, hidden_states: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        is_plain = self.padding == 0 and self.norm is None and isinstance(self.conv, TunedConv2d)
-        if is_plain and self.conv.kernel_size == (3, 3) and kernels.is_plain_cpu_inference(hidden_states):
-            return halve(self.conv, hidden_states)
-        return super().forward(hidden_states, *args, **kwargs)
+    """The VAE's, in bands, so that its input is not copied whole to be padded."""
+
+    def forward(self, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        is_plain = self.use_conv and self.padding == 0 and self.norm is None and are_plain(self.conv)
+        if not (is_plain and self.conv.kernel_size == (3, 3) and kernels.is_plain_cpu_inference(hidden_states)):
+            return super().forward(hidden_states, *args, **kwargs)
+        count, _, height, width = hidden_states.shape
+        result = new_floats(count, height // 2, width // 2, self.out_channels).permute(0, 3, 1, 2)
+        for rows in _bands(hidden_states[:, :, : height - 1 : 2]):
+            band = hidden_states[:, :, 2 * rows.start : 2 * rows.stop + 1]
+            result[:, :, rows] = self.conv(pad(band, (0, 1, 0, 1 - band.shape[2] % 2)))
+        return result
 
 
 class TunedMlp(Dinov2MLP):
-    def forward(self, hidden_states: torch.Tensor) -> torch.Tensor:
-        first = self.fc1
-        if self.config.hidden_act == "gelu" and isinstance(first, TunedLinear) and first.takes_onednn(hidden_states):
-            return self.fc2(kernels.onednn_linear(hidden_states, first.weight, first.bias, gelu=True))
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        if self.config.hidden_act == "gelu" and kernels.is_plain_cpu_inference(hidden_states):
+            return self.fc2(torch.ops.aten.gelu_(self.fc1(hidden_states)))
         return super().forward(hidden_states)
 
 
-TUNED_BLOCKS = {
+class TunedGatedMlp(Dinov2SwiGLUFFN):
+    def forward(self, x: Tensor) -> Tensor:
+        if kernels.is_plain_cpu_inference(x):
+            return self.down_proj(silu(self.gate_proj(x), inplace=True).mul_(self.up_proj(x)))
+        return super().forward(x)
+
+
+class TunedResidualUnit(DepthAnythingPreActResidualLayer):
+    def forward(self, hidden_state: Tensor) -> Tensor:
+        if kernels.is_plain_cpu_inference(hidden_state):
+            return self.convolution2(self.convolution1(hidden_state.relu()).relu_()).add_(hidden_state)
+        return super().forward(hidden_state)
+
+
+class TunedHead(DepthAnythingDepthEstimationHead):
+    """Its layers at the full resolution run in bands."""
+
+    def forward(self, hidden_states: list[Tensor], patch_height: int, patch_width: int) -> Tensor:
+        features = hidden_states[self.head_in_index]
+        if not kernels.is_plain_cpu_inference(features):
+            return super().forward(hidden_states, patch_height, patch_width)
+        features, size = self.conv1(features), [patch_height * self.patch_size, patch_width * self.patch_size]
+        enlarged = new_floats(len(features), *size, features.shape[1]).permute(0, 3, 1, 2)
+        torch.ops.aten.upsample_bilinear2d.out(features, size, True, out=enlarged)
+        depth = features.new_empty(len(features), *size)
+        for rows in _bands(enlarged):
+            above = min(rows.start, 1)
+            band = self.conv3(self.conv2(enlarged[:, :, rows.start - above : rows.stop + 1]).relu_())
+            depth[:, rows] = band[:, 0, above : above + rows.stop - rows.start]
+        return self.activation2(depth) * self.max_depth
+
+
+TUNED_BLOCKS: dict[type, type] = {
     ResnetBlock2D: TunedResnetBlock,
     Upsample2D: TunedUpsample,
     Downsample2D: TunedDownsample,
     Dinov2MLP: TunedMlp,
+    Dinov2SwiGLUFFN: TunedGatedMlp,
+    DepthAnythingPreActResidualLayer: TunedResidualUnit,
+    DepthAnythingDepthEstimationHead: TunedHead,
 }

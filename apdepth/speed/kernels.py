@@ -1,66 +1,59 @@
-"""Two private kernels of torch's CPU build, and a trial of whether this machine has them and gains from them."""
+"""Matrix products on the CPU. What the processor can do and the shapes choose the library, never a trial of speed."""
 
-import time
-from collections.abc import Callable
 from functools import cache
 
 import torch
-from torch.nn.functional import conv2d, linear
+from torch import Tensor
 
-Kernel = Callable[[], torch.Tensor]
+from apdepth.speed.algebra import is_plain_inference
+from apdepth.speed.buffers import new_floats
 
-
-def is_plain_cpu_inference(inputs: torch.Tensor) -> bool:
-    return (
-        inputs.is_cpu
-        and inputs.dtype == torch.float32
-        and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
-        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-    )
+_ONEDNN_MULTIPLICATIONS = 10**7
+"""A smaller product does not repay the cost of calling oneDNN."""
+_FEW_ROWS = 512
 
 
-def winograd(image: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    """A 3x3 convolution of one image with a fifth of the multiplications. It pads the columns but not the rows."""
-    return torch._nnpack_spatial_convolution(image.contiguous(), weight.contiguous(), bias, [0, 1])
-
-
-def onednn_linear(
-    inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, gelu: bool = False
-) -> torch.Tensor:
-    return torch.ops.mkldnn._linear_pointwise(
-        inputs, weight, bias, *(("gelu", [], "none") if gelu else ("none", [], ""))
-    )
-
-
-def _seconds(kernel: Kernel) -> float:
-    start = time.perf_counter()
-    kernel()
-    return time.perf_counter() - start
-
-
-def _wins(candidate: Kernel, stock: Kernel, margin: float) -> bool:
-    try:
-        if not torch.allclose(candidate(), stock(), atol=1e-2):
-            return False
-    except (AttributeError, RuntimeError):
-        return False
-    ours, theirs = zip(*((_seconds(candidate), _seconds(stock)) for _ in range(7)), strict=True)
-    return min(ours) * margin < min(theirs)
-
-
-def _noise(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+def is_plain_cpu_inference(inputs: Tensor) -> bool:
+    return inputs.is_cpu and inputs.dtype == torch.float32 and is_plain_inference(inputs)
 
 
 @cache
-def winograd_wins() -> bool:
-    image, weight = _noise(1, 128, 26, 48), _noise(128, 128, 3, 3)
-    return torch._nnpack_available() and _wins(
-        lambda: winograd(image, weight, None), lambda: conv2d(image, weight, padding=(0, 1)), margin=1.1
-    )
+def has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 @cache
-def onednn_linear_wins() -> bool:
-    inputs, weight = _noise(512, 1024), _noise(1024, 1024)
-    return _wins(lambda: onednn_linear(inputs, weight, None), lambda: linear(inputs, weight), margin=1)
+def prefers_onednn() -> bool:
+    """torch multiplies with MKL, which is the faster library unless it leaves AVX-512 unused, as it does on AMD."""
+    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    return has_avx512() and "Intel" not in name and torch.backends.mkldnn.is_available()
+
+
+def _favours_transposing(rows: int, outputs: int) -> bool:
+    """MKL is up to 1.6 times faster when the long side of the result is its first."""
+    return rows <= min(_FEW_ROWS, outputs // 2)
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """torch's `linear`, except that the result may be stored with its channels first."""
+    if prefers_onednn() and inputs.numel() * len(weight) >= _ONEDNN_MULTIPLICATIONS:
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    rows = inputs.reshape(-1, inputs.shape[-1])
+    is_transposed = _favours_transposing(len(rows), len(weight))
+    product = new_floats(len(weight), len(rows)).T if is_transposed else new_floats(len(rows), len(weight))
+    if bias is None:
+        torch.mm(rows, weight.T, out=product)
+    else:
+        torch.addmm(bias, rows, weight.T, out=product)
+    return product.view(*inputs.shape[:-1], len(weight))
+
+
+def batched_linear(inputs: Tensor, weights: Tensor, out: Tensor) -> None:
+    """BxNxI `inputs` and BxOxI `weights` into a BxNxO `out`."""
+    if prefers_onednn() and inputs.shape[1] * weights[0].numel() >= _ONEDNN_MULTIPLICATIONS:
+        for rows, weight, result in zip(inputs, weights, out, strict=True):
+            result.copy_(linear(rows, weight))
+    elif out.is_contiguous():
+        torch.bmm(inputs, weights.mT, out=out)
+    else:  # torch would multiply these one by one.
+        out.copy_(torch.bmm(inputs, weights.mT))

@@ -1,57 +1,126 @@
 """torch's layers with faster float32 inference on the CPU."""
 
+import math
+from collections.abc import Sequence
+
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.functional import conv_transpose2d, pad
 
-from apdepth.speed import kernels
-from apdepth.speed.bands import convolve_dilated, convolve_rows, plain_rows
+from apdepth.speed import kernels, winograd
+from apdepth.speed.algebra import are_plain, doubling_kernel
+from apdepth.speed.buffers import new_floats
+from apdepth.speed.norms import scale_and_shift
 
-_WINOGRAD_CHANNELS = 45
-_WINOGRAD_PIXELS = 256
-_BANDED_CHANNELS = 128
-_LARGE_PRODUCT = 3 * 10**8
+_FEW_PIXELS = 160
+
+
+def _takes_maps(maps: Tensor) -> bool:
+    return maps.ndim == 4 and maps.numel() > 0 and kernels.is_plain_cpu_inference(maps)
+
+
+def _is_ordinary(layer: nn.Conv2d | nn.Conv3d) -> bool:
+    return layer.groups == 1 and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+
+
+def _keeps_size(layer: nn.Conv2d) -> bool:
+    return (layer.kernel_size, layer.stride) == ((3, 3), (1, 1)) and layer.padding == layer.dilation == layer.dilation[
+        ::-1
+    ]
+
+
+def winograd_tile(layer: nn.Conv2d, maps: Tensor, doubled: bool = False) -> int | None:
+    height, width = (side * (1 + doubled) for side in maps.shape[2:])
+    return winograd.best_tile(layer.weight, height, width, doubled, layer.dilation[0])
+
+
+def is_fusable(layer: nn.Module, maps: Tensor) -> bool:
+    """Whether `layer` is a padded 3x3 convolution whose weights a block may apply to `maps` by itself."""
+    return (
+        isinstance(layer, nn.Conv2d)
+        and (_is_ordinary(layer) and _keeps_size(layer) and layer.dilation == (1, 1))
+        and (are_plain(layer) and _takes_maps(maps))
+    )
+
+
+def convolve_doubled(layer: nn.Conv2d, maps: Tensor) -> Tensor:
+    """A padded 3x3 `layer` on `maps` after a nearest enlargement by 2, which is never made."""
+    if tile := winograd_tile(layer, maps, doubled=True):
+        return winograd.convolve(maps, layer.weight, layer.bias, tile, doubled=True)
+    maps = maps.contiguous(memory_format=torch.channels_last)
+    return conv_transpose2d(maps, doubling_kernel(layer.weight), layer.bias, stride=2, padding=1)
+
+
+def convolve_joined(layer: nn.Conv2d, parts: Sequence[Tensor]) -> Tensor:
+    """`layer(torch.cat(parts, 1))`. Winograd's algorithm reads the parts where they are."""
+    if not (is_fusable(layer, parts[0]) and (tile := winograd_tile(layer, parts[0]))):
+        return layer(torch.cat([part.contiguous(memory_format=torch.channels_last) for part in parts], 1))
+
+    def read(index: int, rows: slice, band: Tensor) -> None:
+        for part, channels in zip(parts, band.split([part.shape[1] for part in parts], 2), strict=True):
+            channels.copy_(part[index, :, rows].permute(1, 2, 0))
+
+    return winograd.convolve(parts[0], layer.weight, layer.bias, tile, read=read)
 
 
 class TunedConv2d(nn.Conv2d):
-    """Wide 3x3 layers use Winograd's algorithm. Layers too narrow for that run channels-last."""
+    """Runs channels-last, by Winograd's algorithm, as one matrix product or directly, whichever costs least."""
 
-    def _fits_bands(self, maps: torch.Tensor) -> bool:
-        return (
-            kernels.is_plain_cpu_inference(maps)
-            and (self.kernel_size, self.stride) == ((3, 3), (1, 1))
-            and self.padding == self.dilation == self.dilation[::-1]
-            and (self.groups, self.padding_mode, maps.ndim) == (1, "zeros", 4)
-        )
+    def _as_product(self, maps: Tensor) -> Tensor:
+        rows, columns = map(int, self.padding)
+        windows = pad(maps.contiguous(), (columns, columns, rows, rows)) if rows or columns else maps
+        for axis in (0, 1):
+            windows = windows.unfold(axis + 2, self.kernel_size[axis], self.stride[axis])
+        count, _, height, width = windows.shape[:4]
+        patches = windows.permute(1, 4, 5, 0, 2, 3).reshape(-1, count * height * width).T
+        product = kernels.linear(patches, self.weight.flatten(1), self.bias)
+        return product.view(count, height, width, -1).permute(0, 3, 1, 2)
 
-    def takes_winograd(self, maps: torch.Tensor) -> bool:
-        return (
-            self._fits_bands(maps)
-            and self.in_channels * self.out_channels >= _WINOGRAD_CHANNELS**2
-            and maps.shape[2] * maps.shape[3] >= max(_WINOGRAD_PIXELS, 32 * (self.dilation[0] - 1) ** 2)
-            and kernels.winograd_wins()
-        )
+    def forward(self, input: Tensor) -> Tensor:
+        if not (_takes_maps(input) and _is_ordinary(self)):
+            return super().forward(input)
+        # The other ways first rearrange the weights, which a small map does not repay.
+        few = 2 * self.out_channels if self.kernel_size == (1, 1) else min(self.out_channels // 2, _FEW_PIXELS)
+        if self.dilation == (1, 1) and input[:, 0].numel() <= few * math.prod(self.stride):
+            return self._as_product(input)
+        if _keeps_size(self) and (tile := winograd_tile(self, input)):
+            if (gap := self.dilation[0]) > 1:
+                return winograd.convolve_dilated(input, self.weight, self.bias, tile, gap)
+            return winograd.convolve(input, self.weight, self.bias, tile)
+        return super().forward(input.contiguous(memory_format=torch.channels_last))
 
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        widest, takes_winograd = max(self.in_channels, self.out_channels), self.takes_winograd(input)
-        if self.dilation != (1, 1):
-            return convolve_dilated(self, input) if takes_winograd else super().forward(input)
-        if takes_winograd or (widest >= _BANDED_CHANNELS and self._fits_bands(input)):
-            shape = (len(input), input.shape[2], input.shape[3])
-            return convolve_rows(self, plain_rows(input), shape, direct=not takes_winograd)
-        if widest < _WINOGRAD_CHANNELS and input.ndim == 4 and kernels.is_plain_cpu_inference(input):
-            input = input.contiguous(memory_format=torch.channels_last)
-        return super().forward(input)
+
+class TunedConv3d(nn.Conv3d):
+    """torch leaves small volumes to a kernel that is four times slower than oneDNN's."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        has_kernel = torch.backends.mkldnn.is_available() and _is_ordinary(self)
+        if not (has_kernel and input.ndim == 5 and kernels.is_plain_cpu_inference(input)):
+            return super().forward(input)
+        return torch.mkldnn_convolution(input, self.weight, self.bias, self.padding, self.stride, self.dilation, 1)
+
+
+class TunedGroupNorm(nn.GroupNorm):
+    """torch's own kernel loses precision on channels-last maps whose mean is large."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.affine and _takes_maps(input)) or input.is_contiguous():
+            return super().forward(input)
+        pixels, (scale, shift) = input.permute(0, 2, 3, 1), scale_and_shift(self, input)
+        out = new_floats(*pixels.shape)
+        return torch.addcmul(shift[:, None, None], pixels, scale[:, None, None], out=out).permute(0, 3, 1, 2)
 
 
 class TunedLinear(nn.Linear):
-    def takes_onednn(self, inputs: torch.Tensor) -> bool:
-        return (
-            kernels.is_plain_cpu_inference(inputs)
-            and inputs.numel() * self.out_features >= _LARGE_PRODUCT
-            and kernels.onednn_linear_wins()
-        )
+    def forward(self, input: Tensor) -> Tensor:
+        if kernels.is_plain_cpu_inference(input):
+            return kernels.linear(input, self.weight, self.bias).contiguous()
+        return super().forward(input)
 
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return (
-            kernels.onednn_linear(input, self.weight, self.bias) if self.takes_onednn(input) else super().forward(input)
-        )
+
+TUNED_LAYERS: dict[type, type] = {
+    nn.Conv2d: TunedConv2d,
+    nn.Conv3d: TunedConv3d,
+    nn.GroupNorm: TunedGroupNorm,
+    nn.Linear: TunedLinear,
+}

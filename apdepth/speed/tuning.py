@@ -5,9 +5,7 @@ from collections.abc import Mapping
 from torch import nn
 
 from apdepth.speed.approximations import Int8Linear
-from apdepth.speed.layers import TunedConv2d, TunedLinear
-
-_TUNED_LAYERS: dict[type, type] = {nn.Conv2d: TunedConv2d, nn.Linear: TunedLinear}
+from apdepth.speed.layers import TUNED_LAYERS
 
 
 def swap_classes(model: nn.Module, classes: Mapping[type, type]) -> None:
@@ -20,4 +18,4 @@ def swap_classes(model: nn.Module, classes: Mapping[type, type]) -> None:
 
 def tune(model: nn.Module, blocks: Mapping[type, type] | None = None) -> None:
     """Tune a model for the CPU. `blocks` maps further module classes to their tuned subclasses."""
-    swap_classes(model, {**_TUNED_LAYERS, **(blocks or {})})
+    swap_classes(model, {**TUNED_LAYERS, **(blocks or {})})

@@ -18,6 +18,7 @@ from apdepth.speed.cuda.graphs import Graphs
 from apdepth.speed.tuning import tune
 from apdepth.stereo import MiniStereoConfig, StereoModel
 from apdepth.stereo.conversion import load_original
+from apdepth.stereo.tuning import TUNED_BLOCKS
 
 BUNDLED = Path(STEREO_MODELS["mini"].location)
 
@@ -73,12 +74,15 @@ def load_stereo(
 
 def tune_stereo(model: Any, half_precision: bool = True) -> None:
     if model.device.type != "cuda":
-        tune(model)
+        tune(model, TUNED_BLOCKS)
         return
     # The published networks give disparity in their weights' precision, so only ours is halved.
     if half_precision and model.dtype == torch.float32 and model.config.model_type == MiniStereoConfig.model_type:
         model.half()
-    model.predict = partial(Graphs(), MethodType(type(model).predict, model))
+    graphs = Graphs()
+    for name in ("predict", "predict_with_confidence"):
+        if method := getattr(type(model), name, None):
+            setattr(model, name, partial(graphs, MethodType(method, model)))
 
 
 def _read(location: str | Path, precision: torch.dtype, trust_remote_code: bool) -> StereoModel:

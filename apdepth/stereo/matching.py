@@ -13,12 +13,11 @@ from apdepth.geometry.cameras import StereoCamera
 from apdepth.io.images import read_image
 from apdepth.io.pixels import to_rgb
 from apdepth.stereo.modeling_stereo import StereoModel
+from apdepth.stereo.occlusion import hidden_or_unsure, views_disagree
 from apdepth.stereo.pair_survey import survey_pair, working_scale
-from apdepth.stereo.stereo_ops import horizontal_flow, pixel_grid, warp
 
 View = str | PathLike[str] | Image.Image | np.ndarray
 MAX_PIXELS = 110_000_000
-_AGREEMENT_PIXELS, _AGREEMENT_SHARE = 1.5, 0.03
 _SMALLEST_DISPARITY = 0.5
 """Less than this cannot be told from infinity."""
 
@@ -44,16 +43,25 @@ def _as_image(view: View) -> Image.Image:
     return to_rgb(view if isinstance(view, Image.Image) else np.asarray(view))
 
 
-def _as_tensor(image: Image.Image, size: tuple[int, int]) -> Tensor:
-    return torch.from_numpy(np.array(image.resize(size, Image.Resampling.BILINEAR))).permute(2, 0, 1)[None] / 255
+def _as_tensor(image: Image.Image, size: tuple[int, int], device: torch.device) -> Tensor:
+    pixels = torch.from_numpy(np.array(image.resize(size, Image.Resampling.BILINEAR)))
+    return pixels.to(device)[None].permute(0, 3, 1, 2).contiguous().float().div_(255)
 
 
-def _disagreement(left: Tensor, right: Tensor) -> Tensor:
-    """The left-right check, on Bx1xHxW disparities in pixels."""
-    gap = (warp(right, horizontal_flow(-left)) - left).abs()
-    return (gap > (_AGREEMENT_SHARE * left).clamp(min=_AGREEMENT_PIXELS)) | (pixel_grid(left)[:, :1] - left < -0.5)
+def _predict(model: StereoModel, views: list[Tensor], reach: float, occlusion: bool) -> tuple[Tensor, Tensor | None]:
+    """1x1xHxW disparity and, if asked for, the mask."""
+    if has_confidence := hasattr(model, "predict_with_confidence"):
+        found = model.predict_with_confidence(*views, **{"reach": reach} if model.device.type == "cpu" else {})
+    else:
+        found = model.predict(*views, both_views=occlusion)
+    if not found.sum().isfinite():
+        raise ValueError("the model gave NaN or infinite disparity. Check its weights, or run it in float32")
+    if not occlusion:
+        return found[:, :1], None
+    return found[:, :1], (hidden_or_unsure if has_confidence else views_disagree)(*found.chunk(2, 1))
 
 
+@torch.no_grad()
 def match_stereo(
     model: StereoModel,
     left: View,
@@ -66,7 +74,7 @@ def match_stereo(
     """Match a rectified pair of files, PIL images or HxWx3 arrays. A large pair is shrunk for the model.
 
     Args:
-        occlusion: Also match the right view, which doubles the time, and compare the two.
+        occlusion: Also mark the pixels that the right view does not confirm.
         check: Refuse a pair that is swapped, is not rectified or shows two scenes.
         max_disparity: The largest disparity to expect, in pixels. By default it is measured on the pair's corners.
     """
@@ -84,13 +92,13 @@ def match_stereo(
     if check and survey.problem:
         raise ValueError(survey.problem)
 
-    scale = working_scale(model.config, size, max_disparity or survey.max_disparity)
+    reach = max_disparity or survey.max_disparity
+    scale = working_scale(model.config, size, reach)
     working_size = max(1, round(width * scale)), max(1, round(height * scale))
-    found = model.predict(*(_as_tensor(view, working_size) for view in views), both_views=occlusion).cpu()
-    if not found.isfinite().all():
-        raise ValueError("the model gave NaN or infinite disparity. Check its weights, or run it in float32")
-    disparity = F.interpolate(found[:, :1] * (width / working_size[0]), (height, width), mode="bilinear")[0, 0].numpy()
-    if not occlusion:
+    tensors = [_as_tensor(view, working_size, model.device) for view in views]
+    found, occluded = _predict(model, tensors, reach * scale, occlusion)
+    disparity = F.interpolate(found * (width / working_size[0]), (height, width), mode="bilinear")[0, 0].cpu().numpy()
+    if occluded is None:
         return StereoResult(disparity, None)
-    occluded = F.interpolate(_disagreement(*found.chunk(2, 1)).byte(), (height, width), mode="nearest-exact")
-    return StereoResult(disparity, occluded[0, 0].bool().numpy())
+    occluded = F.interpolate(occluded.byte(), (height, width), mode="nearest-exact")
+    return StereoResult(disparity, occluded[0, 0].bool().cpu().numpy())

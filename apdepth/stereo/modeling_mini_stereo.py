@@ -4,6 +4,7 @@ Its 3-D convolutions treat all disparities alike. Their image-guided gates follo
 2021), and the convex enlargement follows RAFT (Teed and Deng, ECCV 2020).
 """
 
+import math
 from itertools import pairwise
 
 import torch
@@ -13,12 +14,16 @@ from transformers import initialization
 
 from .configuration_mini_stereo import DISPARITY_STEP, MiniStereoConfig
 from .modeling_stereo import StereoModel, StereoOutput
+from .stereo_ops import enlarge
 
 _STRIDE = 4
 _CELL = (2, 2, 4)
 """The rows, columns and levels of the correlation volume that become the channels of one voxel."""
 _CELL_SIZE = 16
 _PEAK_RADIUS = 2
+_LEVEL_MULTIPLE, _FEWEST_LEVELS, _SPARE_LEVELS = 16, 64, 8
+_PATCH, _CLEAR_LEAD = (8, 4), 0.3
+"""Rows and columns of similarities, and by how much their mean must beat all smaller disparities to prove a match."""
 
 
 class Residual(nn.Module):
@@ -28,7 +33,7 @@ class Residual(nn.Module):
         self.second = nn.Conv2d(width, width, 3, padding=1)
 
     def forward(self, features: Tensor) -> Tensor:
-        return features + self.second(self.first(features).relu_())
+        return self.second(self.first(features).relu_()).add_(features)
 
 
 class Matcher(nn.Module):
@@ -43,13 +48,15 @@ class Matcher(nn.Module):
         described = described.permute(0, 2, 3, 1)
         return described * (described.float().square().sum(-1, keepdim=True) + 1e-4).rsqrt().to(described.dtype)
 
-    def forward(self, left: Tensor, right: Tensor, levels: int) -> Tensor:
-        queries = F.pad(self._descriptors(left, 2), (0, 0, 0, 1))
-        keys = F.pad(self._descriptors(right, 1), (0, 0, levels - 1, 1))
+    def compare(self, queries: Tensor, keys: Tensor, levels: int) -> Tensor:
+        queries, keys = F.pad(queries, (0, 0, 0, 1)), F.pad(keys, (0, 0, levels - 1, 1))
         # Reading all pairs of a row in lines 2 longer shears the wanted band into the first columns.
         columns, line = queries.shape[2] - 1, keys.shape[2] + 2
         pairs = (queries @ keys.transpose(2, 3)).flatten(2)
         return pairs[..., : columns * line].unflatten(2, (columns, line))[..., :levels].flip(-1)
+
+    def forward(self, left: Tensor, right: Tensor, levels: int) -> Tensor:
+        return self.compare(self._descriptors(left, 2), self._descriptors(right, 1), levels)
 
 
 class Context(nn.Module):
@@ -78,18 +85,18 @@ class GatedBlock(nn.Module):
         self.second = nn.Conv3d(width, width, 3, padding=1)
 
     def forward(self, volume: Tensor, context: Tensor) -> Tensor:
-        return volume + self.second(self.first(volume).relu_() * self.gate(context).sigmoid()[..., None])
+        return self.second(self.first(volume).mul_(self.gate(context).sigmoid()[..., None]).relu_()).add_(volume)
 
 
-def _fold(volume: Tensor, cell: tuple[int, int, int]) -> Tensor:
-    """Move each cell of a BxHxWxDxC volume into the channels."""
-    batch, height, width, depth, _ = volume.shape
-    cells = volume.reshape(batch, height // cell[0], cell[0], width // cell[1], cell[1], depth // cell[2], -1)
-    return cells.permute(0, 1, 3, 5, 2, 4, 6).flatten(4)
+def _fold(similarity: Tensor) -> Tensor:
+    """Move each cell of a BxHxWxD volume into the channels."""
+    rows, columns, levels = _CELL
+    runs = similarity.unflatten(3, (-1, levels))
+    return torch.cat([runs[:, y::rows, x::columns] for y in range(rows) for x in range(columns)], 4)
 
 
 def _unfold(volume: Tensor, cell: tuple[int, int, int]) -> Tensor:
-    """Undo `_fold`."""
+    """Spread the channels of a BxHxWxDxC volume over cells, as the reverse of `_fold`."""
     batch, height, width, depth, _ = volume.shape
     cells = volume.unflatten(4, (cell[0], cell[1], -1)).permute(0, 1, 4, 2, 5, 3, 6)
     return cells.reshape(batch, height * cell[0], width * cell[1], depth * cell[2], -1)
@@ -107,11 +114,13 @@ class Hourglass(nn.Module):
             self.down = nn.Conv3d(widths[0], widths[1], 2, stride=2)
             self.up = nn.Linear(widths[1], 8 * widths[0])
 
+    def enlarge(self, coarse: Tensor) -> Tensor:
+        return _unfold(self.up(coarse.movedim(1, -1)), (2, 2, 2)).movedim(-1, 1)
+
     def forward(self, volume: Tensor, contexts: list[Tensor]) -> Tensor:
         volume = self.before(volume, contexts[0])
         if self.inner:
-            coarse = self.inner(self.down(volume), contexts[1:])
-            volume = volume + _unfold(self.up(coarse.movedim(1, -1)), (2, 2, 2)).movedim(-1, 1)
+            volume = self.enlarge(self.inner(self.down(volume), contexts[1:])).add_(volume)
         return self.after(volume, contexts[0])
 
 
@@ -125,11 +134,26 @@ class Aggregator(nn.Module):
         self.score = nn.Linear(config.volume_widths[0], _CELL_SIZE)
         self.trust = nn.Conv2d(config.context_width, 1, 3, padding=1)
 
+    def to_voxels(self, similarity: Tensor) -> Tensor:
+        return self.embed(_fold(similarity))
+
+    def to_logits(self, volume: Tensor, similarity: Tensor, trust: Tensor) -> Tensor:
+        return torch.addcmul(_unfold(self.score(volume), _CELL)[..., 0], similarity, trust)
+
     def forward(self, similarity: Tensor, contexts: list[Tensor]) -> Tensor:
-        volume = self.embed(_fold(similarity[..., None], _CELL)).movedim(-1, 1)
-        volume = self.hourglass(volume, contexts[1:]).movedim(1, -1)
+        volume = self.hourglass(self.to_voxels(similarity).movedim(-1, 1), contexts[1:]).movedim(1, -1)
         trust = 4 * F.softplus(self.trust(contexts[0])).movedim(1, -1)
-        return torch.addcmul(_unfold(self.score(volume), _CELL)[..., 0], similarity, trust.to(similarity.dtype))
+        return self.to_logits(volume, similarity, trust.to(similarity.dtype))
+
+
+def _levels_in_use(similarity: Tensor, reach: float) -> int:
+    """Enough levels for disparities up to `reach`, and for any patch that clearly matches best beyond it."""
+    patches = similarity.unflatten(2, (-1, _PATCH[1])).unflatten(1, (-1, _PATCH[0])).sum(2).sum(3) / math.prod(_PATCH)
+    best = patches.flatten(0, 2)
+    is_proved = (best - best.cummax(1).values.roll(_SPARE_LEVELS, 1))[:, _SPARE_LEVELS:].amax(0) > _CLEAR_LEAD
+    proved = (is_proved.nonzero()[:, 0] + _SPARE_LEVELS).tolist()
+    highest = max(_FEWEST_LEVELS, reach / DISPARITY_STEP + _PEAK_RADIUS, *(level + _SPARE_LEVELS for level in proved))
+    return math.ceil(highest / _LEVEL_MULTIPLE) * _LEVEL_MULTIPLE
 
 
 def _peak(logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -151,6 +175,10 @@ class Enlarger(nn.Module):
         self.mix = Residual(width)
         self.shares = nn.Conv2d(width, 9 * _STRIDE**2, 1)
 
+    def blend(self, hidden: Tensor, around: Tensor) -> Tensor:
+        shares = self.shares(hidden).contiguous().unflatten(1, (9, -1)).softmax(1, dtype=torch.float32)
+        return (shares * around[:, :, None]).sum(1)
+
     def forward(self, disparity: Tensor, confidence: Tensor, image: Tensor, context: Tensor) -> Tensor:
         height, width = disparity.shape[-2:]
         padded = F.pad(disparity, (1, 1, 1, 1), mode="replicate")
@@ -158,8 +186,7 @@ class Enlarger(nn.Module):
         steps = ((around - disparity).detach() / 4).tanh()
         cues = torch.cat([steps.to(context.dtype), confidence.to(context.dtype)], 1)
         hidden = self.mix(context + self.from_image(image) + self.from_disparity(cues)).relu_()
-        shares = self.shares(hidden).contiguous().unflatten(1, (9, -1)).softmax(1, dtype=torch.float32)
-        return F.pixel_shuffle((shares * around[:, :, None]).sum(1), _STRIDE)
+        return F.pixel_shuffle(self.blend(hidden, around), _STRIDE)
 
 
 def _standardise(image: Tensor) -> Tensor:
@@ -187,11 +214,29 @@ class MiniStereoModel(StereoModel):
             initialization.normal_(weight, std=weight[0].numel() ** -0.5)
             initialization.zeros_(module.bias)
 
-    def estimate(self, left: Tensor, right: Tensor) -> StereoOutput:
-        left, right = _standardise(left), _standardise(right)
-        features = self.features(left)
-        contexts = self.context(features)
-        similarity = self.matcher(features, self.features(right), self.config.max_disparity // DISPARITY_STEP + 1)
+    def _compare(self, left: Tensor, right: Tensor) -> tuple[Tensor, list[Tensor]]:
+        features, levels = self.features(left), self.config.max_disparity // DISPARITY_STEP + 1
+        return self.matcher(features, self.features(_standardise(right)), levels), self.context(features)
+
+    def estimate(self, left: Tensor, right: Tensor, reach: float | None = None) -> StereoOutput:
+        left = _standardise(left)
+        similarity, contexts = self._compare(left, right)
+        if reach is not None:
+            similarity = similarity[..., : _levels_in_use(similarity, reach)]
         logits = self.aggregator(similarity, contexts)
-        disparity = self.enlarger(*_peak(logits), left, contexts[0])
-        return StereoOutput(left=(disparity / left.shape[-1],), logits=logits)
+        coarse, confidence = _peak(logits)
+        disparity = self.enlarger(coarse, confidence, left, contexts[0])
+        return StereoOutput(left=(disparity / left.shape[-1],), logits=logits, confidence=confidence)
+
+    @torch.no_grad()
+    def predict_with_confidence(self, left: Tensor, right: Tensor, reach: float | None = None) -> Tensor:
+        """Bx2xHxW: what `predict` gives, and the probability that it is right to about 5 px.
+
+        Args:
+            reach: The largest disparity to expect. The search then ends a little beyond it, or beyond the farthest
+                clear match. That saves time on a CPU, and would make the host wait for a GPU.
+        """
+        views, (height, width) = self.fit_views(left, right), left.shape[-2:]
+        output = self(*views) if reach is None else self.estimate(*views, reach)
+        disparity = (output.left[0].float() * views[0].shape[-1]).clamp(min=0)
+        return torch.cat([disparity, enlarge(output.confidence.float(), _STRIDE)], 1)[..., :height, :width]

@@ -24,11 +24,13 @@ class StereoOutput(ModelOutput):
         right: Column x of the right image matches column x + right * W of the left one. Only with `both_views`.
         logits: From a model that classifies disparity, Bxhxwxn scores for the left view on a coarser grid. Level i
             stands for i * `config.max_disparity` / (n - 1) pixels.
+        confidence: From such a model, the Bx1xhxw probability of the levels around the best.
     """
 
     left: Pyramid = ()
     right: Pyramid | None = None
     logits: Tensor | None = None
+    confidence: Tensor | None = None
 
 
 class StereoModel(PreTrainedModel):
@@ -62,18 +64,24 @@ class StereoModel(PreTrainedModel):
             raise ValueError(f"Height and width must be multiples of {multiple}. `predict` takes any size.")
         return self.estimate_both(left, right) if both_views else self.estimate(left, right)
 
+    def fit_views(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+        """Views of any size as `forward` takes them: resized or padded, on the model's device and in its dtype."""
+        _check_pair(left, right)
+        (height, width), multiple = left.shape[-2:], self.config.size_multiple
+
+        def fit(view: Tensor) -> Tensor:
+            view = view.to(self.device, torch.float32)
+            if self.config.image_size:
+                return resize_view(view, self.config.image_size).to(self.dtype)
+            return F.pad(view, (0, -width % multiple, 0, -height % multiple), mode="replicate").to(self.dtype)
+
+        return fit(left), fit(right)
+
     @torch.no_grad()
     def predict(self, left: Tensor, right: Tensor, *, both_views: bool = False) -> Tensor:
         """Disparity in pixels for Bx3xHxW RGB in 0..1 of any size: Bx1xHxW, or Bx2xHxW for left and right."""
-        _check_pair(left, right)
+        output = self(*self.fit_views(left, right), both_views=both_views)
         height, width = size = left.shape[-2:]
-        views = [view.to(self.device, torch.float32) for view in (left, right)]
-        if self.config.image_size:
-            views = [resize_view(view, self.config.image_size) for view in views]
-        else:
-            multiple = self.config.size_multiple
-            views = [F.pad(view, (0, -width % multiple, 0, -height % multiple), mode="replicate") for view in views]
-        output = self(*(view.to(self.dtype) for view in views), both_views=both_views)
         fractions = torch.cat([output.left[0], output.right[0]] if both_views else [output.left[0]], 1).float()
         if self.config.image_size:
             return (F.interpolate(fractions, size, mode="bilinear") * width).clamp(min=0)

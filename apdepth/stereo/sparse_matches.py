@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from apdepth.speed.buffers import new_floats
 from apdepth.stereo.stereo_ops import resize_view
 
 _COARSE_PIXELS, _CORNERS = 30_000, 256
-_COARSE_RADIUS, _FINE_RADIUS = 4, 7
+_COARSE_RADIUS, _FINE_RADIUS, _PEAK_RADIUS = 4, 7, 2
 _FLAT = 0.004
 """A patch whose grey values spread less than this is noise."""
 _LEAST_SIMILARITY = 0.75
@@ -26,8 +27,9 @@ def _patches(image: Tensor, centres: Tensor, radius: int) -> Tensor:
 
 def _descriptors(patches: Tensor) -> Tensor:
     """The product of two of these is their normalised cross-correlation."""
-    flat = patches.flatten(-2)
-    return F.normalize(flat - flat.mean(-1, keepdim=True), dim=-1, eps=_FLAT * patches.shape[-1])
+    flat = patches.clone(memory_format=torch.contiguous_format).flatten(-2)
+    flat -= flat.mean(-1, keepdim=True)
+    return flat.mul_(1 / flat.norm(dim=-1, keepdim=True).clamp_(min=_FLAT * patches.shape[-1]))
 
 
 def _every_descriptor(images: Tensor, radius: int) -> Tensor:
@@ -52,12 +54,17 @@ def _corners(image: Tensor) -> Tensor:
 def _match_anywhere(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     corners = _corners(left)
     candidates = _every_descriptor(right, _COARSE_RADIUS)
-    height, width = candidates.shape[:2]
-    similarity = _descriptors(_patches(left, corners, _COARSE_RADIUS)) @ candidates.flatten(0, 1).T
-    best, index = similarity.max(1)
-    found = _position(index, width)
-    same_peak = _patches(torch.arange(height * width).view(height, width), found, 2).flatten(1)
-    rival = similarity.scatter_(1, same_peak, -1).amax(1)
+    wanted = _descriptors(_patches(left, corners, _COARSE_RADIUS))
+    similarity = new_floats(*candidates.shape[:2], len(corners))
+    torch.bmm(candidates, wanted.T.expand(len(candidates), -1, -1), out=similarity)
+    # Finding the row first is several times quicker than one search with indices.
+    row_bests, each = similarity.amax(1), torch.arange(len(corners))
+    best, rows = row_bests.max(0)
+    found = torch.stack([rows, similarity[rows, :, each].argmax(1)], 1)
+    near_rows = (rows[:, None] + torch.arange(-_PEAK_RADIUS, _PEAK_RADIUS + 1)).clamp(0, len(similarity) - 1)
+    on_peak = (torch.arange(similarity.shape[1]) - found[:, 1:]).abs() <= _PEAK_RADIUS
+    beside_peak = similarity[near_rows, :, each[:, None]].masked_fill_(on_peak[:, None], -1)
+    rival = row_bests.T.scatter(1, near_rows, beside_peak.amax(2)).amax(1)
     sure = (best > _LEAST_SIMILARITY) & (1 - best < _DISTINCTNESS * (1 - rival))
     return corners[sure], found[sure] + _COARSE_RADIUS
 
@@ -71,6 +78,6 @@ def match_corners(left: Tensor, right: Tensor) -> Tensor:
     views = torch.stack([left, right])[:, None, : size[0] * factor, : size[1] * factor]
     starts, ends = (points * factor + factor // 2 for points in _match_anywhere(*resize_view(views, size)[:, 0]))
     candidates = _every_descriptor(_patches(right, ends, _FINE_RADIUS + factor), _FINE_RADIUS).flatten(1, 2)
-    best, index = (candidates @ _descriptors(_patches(left, starts, _FINE_RADIUS))[..., None])[..., 0].max(1)
+    best, index = (_descriptors(_patches(left, starts, _FINE_RADIUS))[:, None] @ candidates.mT)[:, 0].max(1)
     ends += _position(index, 2 * factor + 1) - factor
     return (starts - ends)[best > _LEAST_SIMILARITY].float()

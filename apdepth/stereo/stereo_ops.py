@@ -15,7 +15,9 @@ def pixel_grid(like: Tensor) -> Tensor:
 
 def width_and_height(like: Tensor) -> Tensor:
     """1x2x1x1: what turns a flow in fractions of the size into one in pixels."""
-    return torch.tensor([like.shape[-1], like.shape[-2]], device=like.device, dtype=torch.float32).view(1, 2, 1, 1)
+    # Filled on the device, since a copy from the host cannot be captured in a CUDA graph.
+    sides = [like.new_full((1, 1, 1, 1), side, dtype=torch.float32) for side in (like.shape[-1], like.shape[-2])]
+    return torch.cat(sides, 1)
 
 
 def horizontal_flow(shift: Tensor) -> Tensor:
@@ -39,7 +41,8 @@ def correlation(first: Tensor, second: Tensor, vertical: bool) -> Tensor:
     """The channel mean of first(p) * second(p + offset): 9 offsets along the row, or 81 with x varying fastest."""
     height, width = first.shape[-2:]
     reach = SEARCH_RADIUS if vertical else 0
-    padded = F.pad(second, (SEARCH_RADIUS, SEARCH_RADIUS, reach, reach))
+    first = first.contiguous()  # Products of maps in two layouts are slow.
+    padded = F.pad(second.contiguous(), (SEARCH_RADIUS, SEARCH_RADIUS, reach, reach))
     offsets = [(y, x) for y in range(2 * reach + 1) for x in range(2 * SEARCH_RADIUS + 1)]
     return torch.stack([(first * padded[..., y : y + height, x : x + width]).mean(1) for y, x in offsets], 1)
 
@@ -54,4 +57,5 @@ def resize_view(view: Tensor, size: tuple[int, ...] | list[int]) -> Tensor:
 
 
 def lrelu(values: Tensor) -> Tensor:
-    return F.leaky_relu(values, 0.1)
+    """In place."""
+    return F.leaky_relu_(values, 0.1)

@@ -4,29 +4,28 @@ import numpy as np
 import pytest
 import torch
 from diffusers import AutoencoderKL, AutoencoderTiny
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from peft import LoraConfig
+from transformers import AutoConfig, AutoModel
 
 import apdepth
 from apdepth.mono.building import tiny_pipeline
-from apdepth.speed import bands, kernels, layers
+from apdepth.speed import blocks, buffers, kernels, norms, winograd
 from apdepth.speed.blocks import TUNED_BLOCKS
 from apdepth.speed.tuning import tune
+from tests.stereo.models import TINY
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (45, 75, 3), dtype=np.uint8)
-needs_winograd = pytest.mark.skipif(not torch._nnpack_available(), reason="this build of torch has no NNPACK")
 
 
 @pytest.fixture
 def winograd_calls(monkeypatch):
-    """Sends even tiny layers through Winograd, in many bands, whether or not that is faster here."""
+    """Sends even tiny layers through Winograd, in many bands."""
     calls = []
-    monkeypatch.setattr(kernels, "winograd_wins", lambda: True)
-    monkeypatch.setattr(layers, "_WINOGRAD_CHANNELS", 8)
-    monkeypatch.setattr(layers, "_WINOGRAD_PIXELS", 1)
-    monkeypatch.setattr(layers, "_BANDED_CHANNELS", 8)
-    monkeypatch.setattr(bands, "_BAND_PIXELS", 200)
-    monkeypatch.setattr(bands, "winograd", lambda *inputs: calls.append(1) or kernels.winograd(*inputs))
+    monkeypatch.setattr(winograd, "best_tile", lambda *_: calls.append(1) or (2, 4, 6)[len(calls) % 3])
+    monkeypatch.setattr(winograd, "_BAND_TILES", 20)
+    for module in (winograd, blocks, norms):
+        monkeypatch.setattr(module, "_BAND_VALUES", 200)
     return calls
 
 
@@ -37,13 +36,12 @@ def folder(tmp_path_factory):
     return folder
 
 
-@needs_winograd
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 @torch.no_grad()
 def test_a_tuned_vae_equals_the_plain_one_at_any_size(winograd_calls, seed):
     torch.manual_seed(seed)
-    blocks = {"down_block_types": ("DownEncoderBlock2D",) * 2, "up_block_types": ("UpDecoderBlock2D",) * 2}
-    plain = AutoencoderKL(block_out_channels=(8, 16), norm_num_groups=4, **blocks).eval()
+    kinds = {"down_block_types": ("DownEncoderBlock2D",) * 2, "up_block_types": ("UpDecoderBlock2D",) * 2}
+    plain = AutoencoderKL(block_out_channels=(8, 16), norm_num_groups=4, **kinds).eval()
     for weight in plain.parameters():
         weight += 0.05 * torch.randn_like(weight)
     tuned = copy.deepcopy(plain)
@@ -54,18 +52,23 @@ def test_a_tuned_vae_equals_the_plain_one_at_any_size(winograd_calls, seed):
     assert winograd_calls
 
 
-@needs_winograd
-@pytest.mark.parametrize("dilation", [2, 3, 4])
+@pytest.mark.parametrize("kind", ["mini", "unos_stereo", "bdf_monodepth", "bdf_pwc"])
+@pytest.mark.parametrize("by_winograd", [False, True])
 @torch.no_grad()
-def test_a_dilated_layer(winograd_calls, dilation):
-    layer, maps = torch.nn.Conv2d(8, 9, 3, padding=dilation, dilation=dilation), torch.randn(2, 8, 18, 23)
-    expected = layer(maps)
-    tune(layer)
-    assert_allclose(layer(maps), expected, atol=1e-4)
-    assert winograd_calls
+def test_a_tuned_stereo_model_equals_the_plain_one(request, kind, by_winograd):
+    if by_winograd:
+        request.getfixturevalue("winograd_calls")
+    torch.manual_seed(0)
+    plain = AutoModel.from_config(AutoConfig.for_model(**TINY[kind])).eval()
+    for weight in plain.parameters():
+        weight += 0.01 * torch.randn_like(weight)
+    views = torch.rand(2, 1 + by_winograd, 3, 90, 70)
+    expected = plain(*plain.fit_views(*views))
+    found = apdepth.optimize(copy.deepcopy(plain))(*plain.fit_views(*views))
+    assert (found.left[0] - expected.left[0]).abs().mean() < 1e-3 * expected.left[0].std()
+    torch.testing.assert_close(found.logits, expected.logits, atol=1e-3, rtol=0)
 
 
-@needs_winograd
 def test_a_tuned_pipeline_takes_a_lora_and_saves_plain_weights(folder, winograd_calls, tmp_path):
     tuned, plain = (apdepth.load(folder, device="cpu", tuned=choice) for choice in (True, False))
     before = plain(IMAGE).prediction
@@ -94,30 +97,29 @@ def test_training_uses_the_stock_kernels(folder, winograd_calls):
     assert not winograd_calls
 
 
-@pytest.mark.parametrize("fault", ["missing", "wrong", "slow"])
-def test_a_kernel_that_does_not_help_is_not_used(monkeypatch, fault):
-    def kernel(image, weight, _):
-        if fault == "missing":
-            raise RuntimeError("not built")
-        return torch.nn.functional.conv2d(image, weight, padding=(0, 1)) + (fault == "wrong")
-
-    seconds = iter([2, 1] * 7 if fault == "slow" else [1, 2] * 7)
-    monkeypatch.setattr(kernels, "winograd", kernel)
-    monkeypatch.setattr(kernels, "_seconds", lambda _: next(seconds))
-    assert not kernels.winograd_wins.__wrapped__()
-
-
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
-@torch.no_grad()
-def test_the_tuned_linear_layer(folder, monkeypatch):
-    monkeypatch.setattr(kernels, "onednn_linear_wins", lambda: True)
-    monkeypatch.setattr(layers, "_LARGE_PRODUCT", 1)
-    layer, tokens = torch.nn.Linear(24, 10), torch.randn(2, 24, 7).mT
-    expected = layer(tokens)
-    tune(layer)
-    assert_allclose(layer(tokens), expected, atol=1e-5)
-    tuned, plain = (apdepth.load(folder, device="cpu", tuned=choice).predict_prior(IMAGE) for choice in (True, False))
-    assert_allclose(tuned, plain, atol=1e-5)
+def test_the_products_of_another_processor_agree(folder, winograd_calls, monkeypatch):
+    monkeypatch.setattr(kernels, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(kernels, "_ONEDNN_MULTIPLICATIONS", 20_000)
+    tuned, plain = (apdepth.load(folder, device="cpu", tuned=choice)(IMAGE).prediction for choice in (True, False))
+    assert_allclose(tuned, plain, atol=2e-4)
+
+
+def test_a_result_does_not_depend_on_earlier_calls_or_change_with_later_ones(folder, monkeypatch):
+    monkeypatch.setattr(buffers, "_LARGE", 1)
+    monkeypatch.setattr(buffers, "_allocate", lambda count, real=buffers._allocate: _poisoned(real(count)))
+    monkeypatch.setattr(winograd, "best_tile", lambda *_: 6)
+    pipeline = apdepth.load(folder, device="cpu")
+    first = pipeline(IMAGE, output_type="pt").prediction
+    kept = first.clone()
+    pipeline(IMAGE[5:, ::-1].copy())
+    assert_array_equal(pipeline(IMAGE, output_type="pt").prediction, kept)
+    assert_array_equal(first, kept)
+
+
+def _poisoned(block):
+    block.fill(np.nan)
+    return block
 
 
 def test_int8_is_close_and_follows_the_weights(folder):

@@ -12,6 +12,7 @@ from apdepth.evaluation.stereo_scores import score_stereo
 from apdepth.geometry.cameras import StereoCamera
 from apdepth.stereo.matching import StereoResult
 from apdepth.stereo.modeling_mini_stereo import Matcher
+from apdepth.stereo.occlusion import hidden_or_unsure
 from apdepth.stereo.pair_survey import survey_pair, working_scale
 from tests.stereo.models import TINY, card_before_wall, motorcycle
 
@@ -34,6 +35,29 @@ def test_the_mask_marks_what_the_right_camera_cannot_see(model):
     occluded = match_stereo(model, *card_before_wall(10, 34)[:2]).occluded
     assert occluded[30:100, 140:156].mean() > 0.8 and occluded[:, :8].mean() > 0.95
     assert occluded[:, 20:125].mean() < 0.05 and occluded[30:100, 170:230].mean() < 0.05
+
+
+def test_a_thin_near_pole_that_no_corner_finds_is_still_searched_for(model):
+    left, right, _ = card_before_wall(8, 20, (128, 448))
+    pole = card_before_wall(0, 0, seed=1)[0][:, :16]
+    left[:, 380:396], right[:, 200:216] = pole, pole
+    assert np.median(match_stereo(model, left, right, max_disparity=20).disparity[:, 383:393]) == pytest.approx(
+        180, abs=2
+    )
+
+
+@torch.no_grad()
+def test_the_search_ends_early_only_where_nothing_is_lost(model):
+    left, right = (torch.from_numpy(view).permute(2, 0, 1)[None] / 255 for view in card_before_wall(8, 20)[:2])
+    short, whole = (model.estimate(left, right, reach) for reach in (20, 1000))
+    assert (short.logits.shape[-1], whole.logits.shape[-1]) == (64, 112)
+    assert (320 * (short.left[0] - whole.left[0])).abs().median() < 0.1
+
+
+def test_a_nearer_surface_hides_a_band_as_wide_as_the_step_and_a_slanted_one_hides_nothing():
+    disparity, confidence = torch.full((1, 1, 1, 200), 5.0), torch.ones(1, 1, 1, 200)
+    disparity[..., 100:150], confidence[..., 180] = torch.linspace(35, 20, 50), 0.3
+    assert hidden_or_unsure(disparity, confidence).nonzero()[:, 3].tolist() == [*range(5), *range(70, 100), 180]
 
 
 def test_the_cost_volume_compares_the_right_columns():
@@ -104,3 +128,13 @@ def test_accuracy_on_real_pairs(model, real_data):
         disparity = match_stereo(model, row["left"], row["right"], occlusion=False).disparity
         errors[row["source"].rstrip("0123456789")].append(score_stereo(disparity, row["disparity"])["d1_all"])
     assert np.mean(errors["kitti"]) < 4.6 and np.mean(errors["middlebury"]) < 6.7  # SGBM's.
+
+
+def test_the_mask_on_real_pairs(model, real_data):
+    folder, overlaps = real_data / "val/stereo/middlebury2014", []
+    for path in sorted(folder.glob("*_nocc.png")):
+        views = (folder / path.name.replace("nocc.png", f"{view}.jpg") for view in ("left", "right"))
+        labels = np.array(Image.open(path))
+        found, truth = match_stereo(model, *views).occluded[labels > 0], labels[labels > 0] == 128
+        overlaps.append((found & truth).sum() / (found | truth).sum())
+    assert len(overlaps) == 3 and np.mean(overlaps) > 0.4

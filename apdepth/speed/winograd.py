@@ -1,0 +1,178 @@
+"""A padded 3x3 convolution with down to a fifth of the multiplications, as matrix products on torch's own threads.
+
+It works on channels-last maps in bands of rows that stay in the cache, so a caller can fuse its steps before and after.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from apdepth.speed import kernels
+from apdepth.speed.buffers import new_floats
+from apdepth.speed.toom_cook import Transforms, transforms
+
+BandStep = Callable[[int, slice, Tensor], object]
+"""Takes an image's index in the batch, some of its rows, and the RxWxC band to write or change."""
+
+_BAND_TILES, _BAND_VALUES = 100, 26_000
+"""A band has at least this many tiles, and tiles times channels."""
+_WEIGHT_CHUNK = 3_000_000
+
+# What the rest costs beside the products, in multiplications. Fitted on AVX2.
+_PER_INPUT, _PER_OUTPUT, _NARROWEST = 130, 105, 56
+_PER_WEIGHT, _PER_TILE_ROW = 30, 3_000_000
+_PER_DIRECT_WEIGHT, _PER_TRANSPOSED_WEIGHT = 60, 600
+_MOSAIC_COPIES = 1.3
+
+
+def _mosaic_side(side: int, gap: int) -> int:
+    return side if gap == 1 else (math.ceil(side / gap) + 1) * gap
+
+
+def best_tile(weight: Tensor, height: int, width: int, doubled: bool = False, gap: int = 1) -> int | None:
+    """The cheapest tile for results of this size, or `None` if the direct way is cheaper still."""
+    outputs, inputs = weight.shape[:2]
+    overhead = 2 if kernels.has_avx512() else 1  # Its products are twice as fast, and its memory is not.
+
+    def cost(tile: int | None) -> float:
+        if tile is None:
+            taps, per_weight = (4.5, _PER_TRANSPOSED_WEIGHT) if doubled else (9, _PER_DIRECT_WEIGHT)
+            return inputs * outputs * (taps * height * width + overhead * 9 * per_weight)
+        rows, columns = (math.ceil(_mosaic_side(side, gap) / tile) for side in (height, width))
+        points = (tile + 2 - doubled) ** 2
+        per_point = _PER_INPUT * max(inputs, _NARROWEST) + _PER_OUTPUT * max(outputs, _NARROWEST)
+        per_point *= 1 if gap == 1 else _MOSAIC_COPIES
+        rest = points * (rows * columns * per_point + inputs * outputs * _PER_WEIGHT) + (rows + 2) * _PER_TILE_ROW
+        return 1.15 * points * rows * columns * inputs * outputs + overhead * rest
+
+    return min((None, 2, 4, 6), key=cost)
+
+
+def _multiply(matrix: Tensor, batch: Tensor, space: Tensor) -> Tensor:
+    """`matrix @ batch`, written at the start of the flat `space`. A batch of small matrices is the fastest form."""
+    count, _, columns = batch.shape
+    out = space[: count * len(matrix) * columns].view(count, len(matrix), columns)
+    return torch.bmm(matrix.expand(count, -1, -1), batch, out=out)
+
+
+def _weight_chunks(weight: Tensor, matrix: Tensor, step: int) -> Iterator[tuple[slice, Tensor]]:
+    """The transformed weights of `step` output channels at a time. Each chunk overwrites the one before."""
+    matrix = pad(matrix, (0, 0, 0, 1))  # Otherwise rows lie a power of two apart, and compete for the same cache lines.
+    space = new_floats(len(matrix) * min(step, len(weight)) * weight.shape[1])
+    for start in range(0, len(weight), step):
+        channels = slice(start, start + step)
+        yield channels, _multiply(matrix, weight[channels].flatten(2).mT, space).transpose(0, 1)[:-1]
+
+
+class _Band:
+    """The scratch memory and the steps for a few rows of tiles."""
+
+    def __init__(self, matrices: Transforms, rows: int, columns: int, inputs: int, outputs: int) -> None:
+        self.matrices, self.columns, self.outputs = matrices, columns, outputs
+        self.points, self.window = matrices.inputs.shape
+        self.stride = self.window - 2
+        sizes = [(rows * self.stride + 2) * (columns * self.stride + 2) * inputs]
+        sizes += [rows * columns * self.points**2 * max(inputs, outputs) + 2 * self.points * inputs] * 2
+        pixels, self.first, self.second = new_floats(sum(sizes)).split(sizes)
+        self.pixels = pixels.view(-1, columns * self.stride + 2, inputs)
+
+    def transform(self, rows: int) -> Tensor:
+        """From `pixels` to points x tiles x channels."""
+        channels = self.pixels.shape[2]
+        tiles = self.first[: rows * self.columns * self.points**2 * channels].view(rows, -1)
+        for row, space in enumerate(tiles):
+            strip = self.pixels[row * self.stride : row * self.stride + self.window].transpose(0, 1)
+            strip = _multiply(self.matrices.inputs, strip, self.second).flatten(1)
+            _multiply(self.matrices.inputs, strip.unfold(0, self.window, self.stride).mT, space)
+        return tiles.view(-1, self.points**2, channels).transpose(0, 1)
+
+    def convolve(self, rows: int, weights: Iterable[tuple[slice, Tensor]], bias: Tensor | None, out: Tensor) -> None:
+        tiles, (height, width, _) = self.transform(rows), out.shape
+        products = self.second[: tiles[..., 0].numel() * self.outputs].view(*tiles.shape[:2], -1)
+        for channels, chunk in weights:
+            kernels.batched_linear(tiles, chunk, products[..., channels])
+        if bias is not None:
+            products[0] += bias
+        for space in (self.first, self.second):
+            products = products.view(self.points, -1, self.outputs).transpose(0, 1)
+            products = _multiply(self.matrices.outputs, products, space)
+        tile = products.shape[1]
+        results, whole = products.view(rows, -1, tile, self.outputs)[:, :width].transpose(1, 2), height // tile
+        out[: whole * tile].unflatten(0, (whole, tile)).copy_(results[:whole])
+        out[whole * tile :] = results[-1, : height - whole * tile]
+
+
+def convolve(
+    maps: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    tile: int,
+    *,
+    doubled: bool = False,
+    read: BandStep | None = None,
+    finish: BandStep | None = None,
+    overwrite: bool = False,
+) -> Tensor:
+    """`conv2d(maps, weight, bias, padding=1)`, channels-last.
+
+    Args:
+        bias: May have a row for each image.
+        doubled: First enlarge `maps` by 2, to the nearest pixel.
+        read: Writes each band of the input, in the place of a copy from `maps`.
+        finish: Changes each band of the result.
+        overwrite: Put the result in `maps`, which must be channels-last and of its shape.
+    """
+    (count, _, height, width), (outputs, inputs), pixels = maps.shape, weight.shape[:2], maps.permute(0, 2, 3, 1)
+    scale, matrices = 1 + doubled, transforms(tile, doubled)
+    result = pixels if overwrite else new_floats(count, scale * height, scale * width, outputs)
+    read = read or (lambda index, rows, band: band.copy_(pixels[index, rows]))
+
+    tile_rows, columns = (math.ceil(scale * side / tile) for side in (height, width))
+    # Each band reads all the weights again, and every thread needs its share of each step.
+    tiles = max(_BAND_TILES, _BAND_VALUES // inputs, outputs // 2) * max(torch.get_num_threads() // 4, 1)
+    rows = math.ceil(tile_rows / math.ceil(tile_rows / max(round(tiles / columns), 1)))
+    band = _Band(matrices, rows, columns, inputs, outputs)
+    # Weights that are used once are transformed in pieces that stay in the cache.
+    is_reused = count > 1 or rows < tile_rows
+    step = outputs if is_reused else max(_WEIGHT_CHUNK // (len(matrices.weights) * inputs) // 16, 2) * 16
+    chunks = _weight_chunks(weight, matrices.weights, step)
+    weights = list(chunks) if is_reused else chunks
+
+    band.pixels[:, 0], band.pixels[:, width + 1 :] = 0, 0
+    inside, span = band.pixels[:, 1 : width + 1], rows * band.stride
+    for index in range(count):
+        for top in range(0, height, span):
+            if top == 0:
+                inside[0], ready = 0, 1
+            else:  # Bands overlap by two rows, which the result may have overwritten in `maps`.
+                inside[:2], ready = inside[-2:], 2
+            fresh = slice(top + ready - 1, min(top + span + 1, height))
+            end = ready + fresh.stop - fresh.start
+            read(index, fresh, inside[ready:end])
+            inside[end:] = 0
+            done = slice(scale * top, scale * (top + span))
+            out = result[index, done]
+            band.convolve(
+                math.ceil(len(out) / tile), weights, None if bias is None else bias.expand(count, -1)[index], out
+            )
+            if finish:
+                finish(index, done, out)
+    return result.permute(0, 3, 1, 2)
+
+
+def convolve_dilated(maps: Tensor, weight: Tensor, bias: Tensor | None, tile: int, gap: int) -> Tensor:
+    """A dilated layer acts on gap x gap interleaved images. Side by side, with zeros between, they are one image."""
+    count, _, height, width = maps.shape
+    pixels = maps.permute(0, 2, 3, 1)
+    if height % gap or width % gap:
+        pixels = pad(pixels, (0, 0, 0, -width % gap, 0, -height % gap))
+    rows, columns = pixels.shape[1] // gap, pixels.shape[2] // gap
+    mosaic = new_floats(count, gap, rows + 1, gap, columns + 1, pixels.shape[3])
+    mosaic[:, :, -1], mosaic[..., -1, :] = 0, 0
+    mosaic[:, :, :-1, :, :-1] = pixels.reshape(count, rows, gap, columns, gap, -1).permute(0, 2, 1, 4, 3, 5)
+    result = convolve(mosaic.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2), weight, bias, tile).permute(0, 2, 3, 1)
+    result = result.view(*mosaic.shape[:5], -1)[:, :, :-1, :, :-1].permute(0, 2, 1, 4, 3, 5)
+    return result.reshape(*pixels.shape[:3], -1)[:, :height, :width].permute(0, 3, 1, 2)

@@ -1,0 +1,95 @@
+"""The CPU's kernels against torch's own, in float64."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import conv2d, interpolate
+from torch.testing import assert_close
+
+from apdepth.speed import buffers, winograd
+from apdepth.speed.layers import convolve_doubled, convolve_joined
+from apdepth.speed.tuning import tune
+
+pytestmark = pytest.mark.usefixtures("inference")
+
+
+@pytest.fixture
+def inference():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_winograd_at_any_shape_band_and_thread_count(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    count, inputs, outputs, height, width = map(int, rng.integers(1, [3, 9, 70, 30, 30]))
+    tile, way = (2, 4, 6)[seed % 3], ("plain", "doubled", "dilated", "overwriting")[seed % 4]
+    monkeypatch.setattr(winograd, "_BAND_TILES", int(rng.integers(1, 30)))
+    monkeypatch.setattr(winograd, "_BAND_VALUES", 1)
+    monkeypatch.setattr(winograd, "_WEIGHT_CHUNK", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 64 if seed % 5 == 0 else 1)
+    inputs, gap = outputs if way == "overwriting" else inputs, int(rng.integers(2, 6)) if way == "dilated" else 1
+    maps = torch.randn(count, height, width, inputs).permute(0, 3, 1, 2)
+    weight, bias = torch.randn(outputs, inputs, 3, 3) / (9 * inputs) ** 0.5, torch.randn(outputs)
+    source = interpolate(maps, scale_factor=2) if way == "doubled" else maps
+    expected = conv2d(source.double(), weight.double(), bias.double(), padding=gap, dilation=gap)
+    if way == "dilated":
+        found = winograd.convolve_dilated(maps, weight, bias, tile, gap)
+    else:
+        found = winograd.convolve(maps, weight, bias, tile, doubled=way == "doubled", overwrite=way == "overwriting")
+    assert_close(found, expected.float(), atol=1e-4, rtol=0)
+
+
+def test_winograd_is_chosen_for_wide_layers_alone():
+    assert winograd.best_tile(torch.empty(256, 256, 3, 3, device="meta"), 240, 320) == 6
+    assert winograd.best_tile(torch.empty(1280, 1280, 3, 3, device="meta"), 15, 20) in (2, 4)
+    assert winograd.best_tile(torch.empty(16, 16, 3, 3, device="meta"), 480, 640) is None
+
+
+LAYERS = {
+    "few pixels": (lambda: nn.Conv2d(5, 200, (3, 2), (2, 1), (1, 0)), (2, 5, 7, 6)),
+    "one by one": (lambda: nn.Conv2d(5, 40, 1, 2, bias=False), (2, 5, 7, 6)),
+    "grouped": (lambda: nn.Conv2d(4, 200, 3, padding=1, groups=2), (1, 4, 3, 3)),
+    "reflected": (lambda: nn.Conv2d(4, 200, 3, padding=1, padding_mode="reflect"), (1, 4, 3, 3)),
+    "unbatched": (lambda: nn.Conv2d(4, 200, 3, padding="same"), (4, 3, 3)),
+    "volume": (lambda: nn.Conv3d(4, 6, 3, padding=1), (1, 4, 3, 5, 2)),
+    "few tokens": (lambda: nn.Linear(6, 100), (2, 7, 6)),
+    "many tokens": (lambda: nn.Linear(6, 10, bias=False), (2, 70, 6)),
+    "no tokens": (lambda: nn.Linear(6, 10), (0, 6)),
+}
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+def test_a_tuned_layer_equals_the_stock_one(kind):
+    layer, inputs = LAYERS[kind][0](), torch.randn(LAYERS[kind][1])
+    expected = layer(inputs)
+    tune(layer)
+    assert_close(layer(inputs), expected)
+
+
+@pytest.mark.parametrize("tile", [None, 4])
+def test_enlarging_and_joining_fold_into_a_convolution(monkeypatch, tile):
+    monkeypatch.setattr(winograd, "best_tile", lambda *_: tile)
+    layer, maps = nn.Conv2d(5, 4, 3, padding=1), torch.randn(2, 5, 7, 9)
+    assert_close(convolve_doubled(layer, maps), layer(interpolate(maps, scale_factor=2)))
+    assert_close(convolve_joined(layer, maps.split([2, 3], 1)), layer(maps))
+
+
+def test_the_norm_keeps_a_small_spread_about_a_large_mean():
+    norm, maps = nn.GroupNorm(2, 8), 300 + torch.randn(2, 150, 200, 8).permute(0, 3, 1, 2)
+    expected = nn.functional.group_norm(maps.double(), 2)
+    tune(norm)
+    assert_close(norm(maps), expected.float(), atol=1e-4, rtol=0)
+
+
+def test_memory_is_used_again_only_once_no_view_holds_it():
+    def addresses():
+        view = buffers.new_floats(2, 2**18)[1]
+        held, other = view.untyped_storage().data_ptr(), buffers.new_floats(2**19)
+        del view
+        return held, other.data_ptr(), buffers.new_floats(2**18).data_ptr()
+
+    held, other, again = buffers.call_recycling(addresses)
+    assert held == again != other and held % 64 == 0
