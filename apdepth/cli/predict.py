@@ -69,6 +69,7 @@ def run(options: argparse.Namespace) -> int:
     from apdepth.io.sparse_depth import SparseDepth
     from apdepth.mono.batch_prediction import predict_files
     from apdepth.mono.result_files import ResultFiles
+    from apdepth.mono.tuning import spare_compiling
 
     Image.MAX_IMAGE_PIXELS = None  # `read_image` has its own limit, which admits a 200-megapixel phone.
     files = ResultFiles(
@@ -95,6 +96,8 @@ def run(options: argparse.Namespace) -> int:
         if todo:
             pipeline = load_model(options)
             pipeline.set_progress_bar_config(disable=True)
+            if len(todo) * options.tiles * options.ensemble_size == 1:
+                spare_compiling(pipeline)
             files.write_legend()
             results = predict_files(
                 pipeline,

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 from diffusers import AutoencoderKL, AutoencoderTiny, UNet2DConditionModel
-from transformers import CLIPTextModel, CLIPTokenizer
+from transformers import CLIPTextModel, CLIPTokenizer, DepthAnythingForDepthEstimation
 
 from apdepth.io.devices import resolve_device, resolve_dtype
 from apdepth.io.repository import Repository
 from apdepth.model_names import WEIGHTS, find_named
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
-from apdepth.mono.prior_scaling import size_name
+from apdepth.mono.prior_scaling import has_true_zero, size_name
 from apdepth.mono.priors import PriorSource, load_prior
 from apdepth.mono.tuning import tune_pipeline
 from apdepth.speed.approximations import use_int8, use_tiny_decoder
@@ -39,7 +39,7 @@ def load(
         model: A name that `apdepth models` lists (by default `"mini"`); a folder or Hub id written by
             `save_pretrained`; the authors' pipeline; or one of their training checkpoints.
         prior: A Depth Anything V2 `.pth` file, folder or Hub id. The authors' layouts need one; elsewhere it replaces
-            the checkpoint's own.
+            the checkpoint's own, and mini's prior runs beside it to settle its unknown shift.
         device: By default CUDA, then Apple MPS, then the CPU.
         dtype: float32, float16 or bfloat16. By default float16 on CUDA, and float32 elsewhere.
         base: The Stable Diffusion 2 that supplies the parts which an authors' training checkpoint lacks.
@@ -109,8 +109,23 @@ def _load_complete(
         "prior": load_prior(prior, dtype),
         "unet": repository.load(UNet2DConditionModel, "unet", dtype),
         "vae": load_vae(repository, dtype),
+        "reference_prior": None,
     }
+    # Format 1 had no reference, and gave each prior its training area. It goes on giving the depth that it gave.
+    is_normalised = index.get("prior_output_scaling") == "depth" and index.get("format_version", 1) > 1
+    if is_normalised and not has_true_zero(config := parts["prior"].config):
+        parts["reference_prior"] = _load_reference(repository, index, dtype)
+        config.input_by_shorter_side = not hasattr(config, "input_patches")
     return ApDepthPipeline(**settings | parts)
+
+
+def _load_reference(
+    repository: Repository, index: dict[str, Any], dtype: torch.dtype
+) -> DepthAnythingForDepthEstimation:
+    """The reference that a pipeline was saved with, or else the prior of mini."""
+    if any(index.get("reference_prior", ())):
+        return repository.load(DepthAnythingForDepthEstimation, "reference_prior", dtype)
+    return load_prior(BUNDLED / "prior", dtype)
 
 
 def _load_published(

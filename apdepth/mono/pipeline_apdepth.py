@@ -25,7 +25,15 @@ from apdepth.mono.image_processor import RESAMPLE_MODES, ApDepthImageProcessor, 
 from apdepth.mono.lora_loading import ApDepthLoraLoaderMixin
 from apdepth.mono.outlines import outline_share
 from apdepth.mono.overflow import keep_overflow, run_finite
-from apdepth.mono.prior_scaling import disparity_to_depth, prior_input, prior_output, size_name, use_original_positions
+from apdepth.mono.prior_scaling import (
+    disparity_to_depth,
+    has_true_zero,
+    prior_input,
+    prior_output,
+    size_name,
+    use_original_positions,
+)
+from apdepth.mono.prior_shift import remove_shift
 from apdepth.mono.standalone import forget_origin, single_file_source
 
 FORMAT_VERSION = 2
@@ -62,9 +70,14 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         default_processing_resolution: Used when a call names none.
         outline_threshold: If set, the U-Net's map is used only where the prior's bends by more than this, so that
             texture cannot enter smooth surfaces. It needs a `prior_output_scaling` of `"depth"`.
+        prior_noise: The error in far disparities that a prior with a true zero is expected to make, as a share of the
+            nearest disparity. Depth is corrected for the bias that inverting them would have.
+        reference_prior: A prior with a true zero, which settles the unknown shift of `prior`. Without one, `"depth"`
+            takes the farthest point to be four times as far as the nearest.
     """
 
-    model_cpu_offload_seq = "prior->vae->unet"
+    model_cpu_offload_seq = "prior->reference_prior->vae->unet"
+    _optional_components = ["reference_prior"]  # noqa: RUF012
 
     def __init__(
         self,
@@ -79,9 +92,11 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         default_processing_resolution: int | None = None,
         format_version: int = FORMAT_VERSION,
         outline_threshold: float | None = None,
+        prior_noise: float = 0.0,
+        reference_prior: DepthAnythingForDepthEstimation | None = None,
     ) -> None:
         super().__init__()
-        self.register_modules(unet=unet, vae=vae, prior=prior)
+        self.register_modules(unet=unet, vae=vae, prior=prior, reference_prior=reference_prior)
         self.register_to_config(
             empty_prompt=empty_prompt,
             prior_size=prior_size or size_name(prior.config),
@@ -91,12 +106,18 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
             default_processing_resolution=default_processing_resolution,
             format_version=format_version,
             outline_threshold=outline_threshold,
+            prior_noise=prior_noise,
         )
         self._check_parts()
         self.vae_scale_factor = 2 ** (len(vae.config.block_out_channels) - 1)
         self.image_processor = ApDepthImageProcessor()
         self.graphs: Callable[..., torch.Tensor] | None = None  # `apdepth.optimize` sets it.
         self._prompt: tuple[Any, torch.Tensor] = None, torch.empty(0)
+
+    @property
+    def components(self) -> dict[str, Any]:
+        """The networks that this pipeline has."""
+        return {name: network for name, network in super().components.items() if network is not None}
 
     def _check_parts(self) -> None:
         config, unet, latent_channels = self.config, self.unet.config, self.vae.config.latent_channels
@@ -121,6 +142,8 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
             raise ValueError('`outline_threshold` must be positive, and needs a `prior_output_scaling` of "depth".')
         if self.prior.config.depth_estimation_type != "relative":
             raise ValueError("The prior predicts metric depth. Pass a relative-depth Depth Anything V2 model.")
+        if self.reference_prior is not None and not has_true_zero(self.reference_prior.config):
+            raise ValueError("The `reference_prior` needs `true_zero_disparity`, as the prior of mini has.")
         if config.prior_output_scaling == "none" and config.prior_size != size_name(self.prior.config):
             raise ValueError(
                 f"This unet was trained on the raw output of the {config.prior_size} prior, and the "
@@ -131,16 +154,21 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
     # None may wait for the device or copy to it, since a CUDA graph records them. An overflow comes out as NaN.
 
     def _prior_disparity(self, image: torch.Tensor) -> torch.Tensor:
-        use_original_positions(self.prior)
-        pixels = prior_input(image.float(), self.config.prior_input_scaling, self.prior.config)
-        return self.prior(pixels.to(self.prior.dtype)).predicted_depth[:, None].float()
+        return _disparity(self.prior, image, self.config.prior_input_scaling)
+
+    def _prior_depth(self, disparity: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
+        if has_true_zero(self.prior.config):
+            return keep_overflow(disparity_to_depth(disparity, True, self.config.prior_noise), disparity)
+        if self.reference_prior is None:
+            return keep_overflow(disparity_to_depth(disparity, False), disparity)
+        shifted = keep_overflow(remove_shift(disparity, _disparity(self.reference_prior, image, "imagenet")), disparity)
+        return keep_overflow(disparity_to_depth(shifted, True), shifted)
 
     def prior_map(self, image: torch.Tensor) -> torch.Tensor:
         """The prior's Bx1xHxW estimate, scaled as the U-Net expects it."""
         estimate = self._prior_disparity(image)
         if self.config.prior_output_scaling == "depth":
-            true_zero = getattr(self.prior.config, "true_zero_disparity", False)
-            estimate = keep_overflow(disparity_to_depth(estimate, true_zero), estimate)
+            estimate = self._prior_depth(estimate, image)
         return prior_output(estimate, _size(image), self.config.prior_input_scaling)
 
     def encode(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -201,7 +229,8 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
 
     def _finite(self, stage: Callable[..., torch.Tensor], image: torch.Tensor, **options: Any) -> torch.Tensor:
         # The VAE is the likeliest to overflow, since raw disparity reaches the hundreds.
-        return run_finite(partial(stage, image, **options), [self.vae, self.unet, self.prior])
+        networks = [self.vae, self.unet, self.prior, self.reference_prior]
+        return run_finite(partial(stage, image, **options), [network for network in networks if network is not None])
 
     @torch.no_grad()
     def __call__(
@@ -344,6 +373,12 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
     def __repr__(self) -> str:
         shown = {key: value for key, value in self.config.items() if key != "empty_prompt"}
         return f"{type(self).__name__} {json.dumps(shown, indent=2, default=str)}"
+
+
+def _disparity(prior: DepthAnythingForDepthEstimation, image: torch.Tensor, scaling: str) -> torch.Tensor:
+    use_original_positions(prior)
+    pixels = prior_input(image.float(), scaling, prior.config)
+    return prior(pixels.to(prior.dtype)).predicted_depth[:, None].float()
 
 
 def _size(maps: torch.Tensor) -> Size:

@@ -11,10 +11,17 @@ from apdepth.mono.image_processor import Size, resize, round_up
 
 PRIOR_SIZES = {384: "small", 768: "base", 1024: "large", 1536: "giant"}
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_SKY_RATIO = 25
+SKY_RATIO = 25
 """Anything this many times farther than the nearest surface counts as sky."""
 _ASSUMED_RATIO = 4
-"""Farthest over nearest depth, for a prior whose disparity has an unknown shift."""
+"""Farthest over nearest depth, for a prior whose disparity has an unknown shift and no reference to settle it."""
+_LONGEST_SHAPE = 4
+"""A prior that is sized by its shorter side gets no more patches than a picture of this shape has."""
+
+
+def has_true_zero(prior_config: Any) -> bool:
+    """Whether the prior's disparity is 0 at infinity, as ours is, and not shifted, as Depth Anything's is."""
+    return getattr(prior_config, "true_zero_disparity", False)
 
 
 def size_name(prior_config: Any) -> str:
@@ -56,12 +63,16 @@ def use_original_positions(prior: Any) -> None:
 
 
 def patch_grid(size: Size, prior_config: Any) -> Size:
-    """Rows and columns of patches that keep an image's shape and total about as many as the prior was trained on."""
+    """Rows and columns of patches that keep an image's shape and total about as many as the prior was trained on.
+
+    With `input_by_shorter_side` it is the largest square in the image that has so many, as in Depth Anything.
+    """
     native = (prior_config.backbone_config.image_size // prior_config.patch_size) ** 2
     patches = getattr(prior_config, "input_patches", native)
-    scale = (
-        patches / torch.sym_float(size[0] * size[1])
-    ) ** 0.5  # The sym_ functions also take the free sizes of an export.
+    area = torch.sym_float(size[0] * size[1])  # The sym_ functions also take the free sizes of an export.
+    if getattr(prior_config, "input_by_shorter_side", False):
+        area = torch.sym_max(torch.sym_float(torch.sym_min(*size)) ** 2, area / _LONGEST_SHAPE)
+    scale = (patches / area) ** 0.5
     rows, columns = (torch.sym_min(torch.sym_max(math.floor(side * scale + 0.5), 1), patches) for side in size)
     return rows, columns
 
@@ -84,11 +95,20 @@ def prior_output(values: torch.Tensor, size: Size, input_scaling: str) -> torch.
     return resize(values, size)
 
 
-def disparity_to_depth(disparity: torch.Tensor, true_zero: bool) -> torch.Tensor:
+def _allow_for_noise(disparity: Any, noise: float) -> Any:
+    """The inverse of the expected depth, scaled so that 1 stays 1.
+
+    To second order, the mean of 1 / (d + error) is (1 + noise² / d²) / d.
+    """
+    return disparity * (1 + noise**2) / (1 + noise**2 / (disparity**2 + 1e-12)) if noise else disparity
+
+
+def disparity_to_depth(disparity: torch.Tensor, true_zero: bool, noise: float = 0.0) -> torch.Tensor:
     """Turn Bx1xHxW relative disparity into depth in [-1, 1], per image. Its scale does not matter.
 
     With `true_zero`, disparity 0 is infinitely far. Without it the shift does not matter either, and a typical depth
     range is assumed. The far end is at most twice the distance of the background, so sky cannot flatten the scene.
+    `noise` is the typical error of far disparities, as a share of the nearest. Ignoring it brings far things too near.
     """
     ranked = disparity[..., ::3, ::3].flatten(1).sort().values
     last = ranked.shape[1] - 1
@@ -98,8 +118,11 @@ def disparity_to_depth(disparity: torch.Tensor, true_zero: bool) -> torch.Tensor
     nearest = (highest + shift).clamp_min(1e-30)
     ranked = (ranked + shift) / nearest
 
-    sky_count = (ranked < 1 / _SKY_RATIO).sum(1, keepdim=True).clamp_max(last)
+    sky_count = (ranked < 1 / SKY_RATIO).sum(1, keepdim=True).clamp_max(last)
+    ranked = _allow_for_noise(ranked, noise)
     background = ranked.gather(1, sky_count + (last - sky_count) // 10)
-    floor = torch.maximum(ranked[:, margin, None], background / 2).clamp(0.5 / _SKY_RATIO, 0.999)
-    depth = 1 / ((disparity.flatten(1) + shift) / nearest).clamp_max(1).clamp_min(floor)
+    floor = torch.maximum(ranked[:, margin, None], background / 2)
+    floor = floor.clamp(_allow_for_noise(1 / SKY_RATIO, noise) / 2, 0.999)
+    relative = _allow_for_noise((disparity.flatten(1) + shift) / nearest, noise)
+    depth = 1 / relative.clamp_max(1).clamp_min(floor)
     return (2 * (depth - 1) / (1 / floor - 1) - 1).view_as(disparity)

@@ -7,7 +7,7 @@ from apdepth.io.uploads import upload
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.standalone import forget_origin
 
-PIPELINE_FILES = ["README.md", "model_index.json", "pipeline.py", "prior/*", "unet/*", "vae/*"]
+PIPELINE_FILES = ["README.md", "model_index.json", "pipeline.py", "prior/*", "reference_prior/*", "unet/*", "vae/*"]
 
 
 def export_pipeline(pipeline: ApDepthPipeline, folder: Path, card: Path) -> None:
@@ -22,6 +22,8 @@ def save_without_prior(pipeline: ApDepthPipeline, folder: Path) -> None:
     """Write what `apdepth.load(folder, prior)` opens."""
     pipeline.unet.save_pretrained(folder / "unet")
     pipeline.vae.save_pretrained(folder / "vae")
+    if pipeline.reference_prior is not None:  # The bundled one may be another in a later release.
+        pipeline.reference_prior.save_pretrained(folder / "reference_prior")
     pipeline.to_json_file(folder / pipeline.config_name)
     forget_origin(folder)
 

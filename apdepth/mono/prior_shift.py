@@ -1,0 +1,53 @@
+"""Where the disparity of a prior with an unknown shift reaches zero, judged by a prior that has none."""
+
+import torch
+
+from apdepth.mono.image_processor import resize
+from apdepth.mono.prior_scaling import SKY_RATIO
+
+_GRID = (64, 64)
+_ROUNDS = 8
+_ERROR_SHARE, _ERROR_OFFSET = 0.2, 0.1
+"""The reference may be off by this share of its disparity plus the offset, in units of its nearest disparity."""
+_LEAST_CORRELATION = 0.8
+"""Maps that agree less still get about the reference's ratio of far to near, and never a negative slope."""
+
+
+def _weighted_mean(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    return (weights * values).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
+
+
+def _line_zero(values: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+    """The intercept of a line from BxN `reference` in [0, 1] to standardised `values`, by reweighted least squares."""
+    tolerance = _ERROR_SHARE * (reference + _ERROR_OFFSET)
+    # Depth Anything puts the sky at 0 whatever its shift, so the sky lies off the line.
+    trust = ((reference > 1 / SKY_RATIO) + 1e-6) / tolerance**2
+    weights = trust * tolerance**2
+    for _ in range(_ROUNDS):
+        centre, reference_centre = _weighted_mean(values, weights), _weighted_mean(reference, weights)
+        offsets, reference_offsets = values - centre, reference - reference_centre
+        spread = _weighted_mean(offsets**2, weights).sqrt().clamp_min(1e-3)
+        reference_spread = _weighted_mean(reference_offsets**2, weights).sqrt().clamp_min(5e-3)
+        correlation = _weighted_mean(offsets * reference_offsets, weights) / (spread * reference_spread)
+        slope = correlation.clamp_min(_LEAST_CORRELATION) * spread / reference_spread
+        misfit = (offsets / slope - reference_offsets) / tolerance
+        weights = trust / (1 + misfit**2) ** 2  # Geman and McClure's weights, which ignore what the two dispute.
+    return centre - slope * reference_centre
+
+
+def remove_shift(disparity: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+    """Shift Bx1xHxW `disparity`, per image, so that 0 is infinitely far, as it is in the Bx1xhxw `reference`.
+
+    Only that one number comes from the reference. Neither map's scale matters.
+    """
+    values, reference = (resize(maps, _GRID).flatten(1) for maps in (disparity, reference))
+    level = values.mean(1, keepdim=True)
+    unit = (values - level).abs().amax(1, keepdim=True).clamp_min(1e-30)
+    nearest = reference.amax(1, keepdim=True).clamp_min(1e-30)
+    zero = level + unit * _line_zero((values - level) / unit, reference.clamp_min(0) / nearest)
+
+    # Hardly anything may end up beyond infinity, apart from what the prior's last ReLU has cut off.
+    samples = disparity[..., ::3, ::3].flatten(1)
+    ranked = torch.where(samples == 0, samples.amax(1, keepdim=True), samples).sort().values
+    zero = torch.minimum(zero, ranked[:, ranked.shape[1] // 100, None])
+    return (disparity - zero[..., None, None]).clamp_min(0)
