@@ -19,7 +19,7 @@ ARMS = {name: ["--config", CONFIGS / f"{name}.yaml"] for name in ("neither", "sd
 def mean_scores(model: str | Path, cases: dict[str, list[Case]]) -> np.ndarray:
     """Each of `METRICS` for each source in turn."""
     pipeline = apdepth.load(model)
-    return np.concatenate([np.mean([case.refined_scores(pipeline) for case in each], 0) for each in cases.values()])
+    return np.concatenate([np.mean([case.refined_scores(pipeline)[:2] for case in each], 0) for each in cases.values()])
 
 
 def main() -> None:

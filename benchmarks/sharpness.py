@@ -14,6 +14,7 @@ import apdepth
 from apdepth.cli.errors import plain_errors
 from apdepth.data import load_depth_dataset
 from apdepth.evaluation import protocol_for, score_depth
+from apdepth.geometry.alignment import fit_line
 from apdepth.io.tables import markdown_table
 from apdepth.mono.image_processor import resize
 from apdepth.mono.prior_scaling import disparity_to_depth, patch_grid
@@ -21,7 +22,26 @@ from apdepth.training.mini.flaws import fill_holes
 from apdepth.training.mini.views import labelled_image
 
 METRICS = ("abs_rel", "boundary_f1")
+_FIELD_OF_VIEW = 60
+"""Degrees across the longer side. A row does not carry its camera."""
 Row = dict[str, Any]
+
+
+def _normals(depth: np.ndarray) -> np.ndarray:
+    focal_length = max(depth.shape) / 2 / np.tan(np.radians(_FIELD_OF_VIEW) / 2)
+    rows, columns = (np.arange(side) - (side - 1) / 2 for side in depth.shape)
+    points = np.stack([columns * depth / focal_length, rows[:, None] * depth / focal_length, depth], -1)
+    normals = np.cross(np.diff(points, axis=0)[:, :-1], np.diff(points, axis=1)[:-1])
+    return normals / (np.linalg.norm(normals, axis=-1, keepdims=True) + 1e-30)
+
+
+def normal_error(depth: np.ndarray, row: Row) -> float:
+    """The median angle in degrees between the normals of the fitted and the true depth, from neighbouring pixels."""
+    truth, valid = row["depth"], row["valid"]
+    scale, shift = fit_line(depth[valid], truth[valid])
+    found, true = (_normals(values) for values in (scale * depth + shift, np.where(valid, truth, 1)))
+    cosines = (found * true).sum(-1)[valid[:-1, :-1] & valid[1:, :-1] & valid[:-1, 1:]]
+    return float(np.degrees(np.median(np.arccos(cosines.clip(-1, 1)))))
 
 
 @dataclass(frozen=True)
@@ -33,11 +53,12 @@ class Case:
     prior_map: Tensor
 
     def scores(self, depth: Tensor) -> list[float]:
-        """Every map gets the same least-squares fit in depth."""
+        """`METRICS` and the normals' error. Every map gets the same least-squares fit in depth."""
         truth = self.row["depth"]
-        scores = score_depth(resize(depth, truth.shape), truth, self.row["valid"], protocol_for(self.row["source"]))
+        values = resize(depth, truth.shape)[0, 0].cpu().numpy()
+        scores = score_depth(values, truth, self.row["valid"], protocol_for(self.row["source"]))
         assert scores
-        return [scores[metric] for metric in METRICS]
+        return [*(scores[metric] for metric in METRICS), normal_error(values, self.row)]
 
     @torch.no_grad()
     def refined_scores(self, pipeline: Any) -> list[float]:
@@ -71,7 +92,7 @@ def held_out_rows(options: argparse.Namespace) -> Iterator[Row]:
 
 
 def compare(pipeline: Any, rows: Iterable[Row]) -> dict[tuple[str, str], np.ndarray]:
-    """By source and prior: images x (before, after) x `METRICS`."""
+    """By source and prior: images x (before, after) x `Case.scores`."""
     results = defaultdict(list)
     for row in rows:
         own = own_prior(pipeline, row)
@@ -96,8 +117,10 @@ def main() -> None:
     for (source, prior), scores in compare(apdepth.load(options.model), held_out_rows(options)).items():
         before, after = scores.mean(0)
         figures = (f"{value:.4f}" for value in (before[0], after[0], before[1], after[1]))
-        table.append((source, len(scores), prior, *figures, f"{after[1] / before[1]:.2f}" if before[1] > 0.01 else ""))
-    print(markdown_table(["Data", "Images", "Prior", "AbsRel", "refined", "Boundary F1", "refined", "Ratio"], table))
+        ratio = f"{after[1] / before[1]:.2f}" if before[1] > 0.01 else ""
+        table.append((source, len(scores), prior, *figures, ratio, f"{before[2]:.2f}", f"{after[2]:.2f}"))
+    scores_header = ["AbsRel", "refined", "Boundary F1", "refined", "Ratio", "Normals, degrees", "refined"]
+    print(markdown_table(["Data", "Images", "Prior", *scores_header], table))
 
 
 if __name__ == "__main__":

@@ -5,20 +5,23 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
+from accelerate import PartialState
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from apdepth.losses import gradient_loss
 from apdepth.mono.standalone import forget_origin
 from apdepth.training.config import read_config
 from apdepth.training.mini.architecture import new_vae
+from apdepth.training.mini.examples import ExampleSource
 from apdepth.training.mini.optimiser import ResumableMuon, RunConfig
-from apdepth.training.mini.patches import PatchSampler, PatchSource
+from apdepth.training.mini.patches import PatchSampler
 
 
 class VaeConfig(RunConfig):
-    sources: list[PatchSource] = Field(min_length=1)
+    sources: list[ExampleSource] = Field(min_length=1)
     patch_size: PositiveInt = Field(multiple_of=4)
     photo_weight: float
+    workers: NonNegativeInt = 0
 
 
 def main() -> None:
@@ -29,15 +32,17 @@ def main() -> None:
     config = read_config(options.config, VaeConfig)
 
     torch.manual_seed(config.seed)
-    vae = new_vae()
+    device = PartialState().device
+    vae = new_vae().to(device)
     optimiser = ResumableMuon(vae, config, options.output_dir)
-    sampler = PatchSampler(config.sources)
+    sampler = PatchSampler(config.sources, config.patch_size, device, workers=config.workers)
 
     for step in optimiser.steps():
         patches = sampler.draw(np.random.default_rng([config.seed, step]), config.batch_size, config.patch_size)
         third = (config.batch_size + 2) // 3
         photo, depth = patches.photo[:third], torch.cat([patches.flawed[:third], patches.sound[third:]])
-        depth = depth * (2 * torch.randint(2, (len(depth), 1, 1, 1)) - 1)  # So that every level is common.
+        signs = 2 * torch.randint(2, (len(depth), 1, 1, 1), device=device) - 1
+        depth = depth * signs  # So that every level is common.
         decoded = vae.decoder(vae.encoder(torch.cat([photo, depth.expand(-1, 3, -1, -1)])))
         decoded_depth = decoded[len(photo) :].mean(1, keepdim=True)
         optimiser.update(

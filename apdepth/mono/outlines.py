@@ -5,8 +5,13 @@ from torch.nn.functional import avg_pool2d, max_pool2d
 
 from apdepth.mono.image_processor import resize
 
-CAMERA_DEPTH = -1.1
+_CAMERA_DEPTH = -1.1
 """Where the camera stands in normalised depth, if the farthest point is 21 times as far as the nearest."""
+
+
+def log_depth(depth: torch.Tensor) -> torch.Tensor:
+    """Of depth in about [-1, 1], so that a step counts by its ratio."""
+    return (depth - _CAMERA_DEPTH).clamp_min(0.05).log()
 
 
 def outline_share(prior_map: torch.Tensor, threshold: float) -> torch.Tensor:
@@ -15,7 +20,7 @@ def outline_share(prior_map: torch.Tensor, threshold: float) -> torch.Tensor:
     A bend is the difference between log depth and its mean over 10x10 pixels, which a slope does not have.
     """
     height, width = prior_map.shape[-2:]
-    level = resize((prior_map.clamp_min(-1) - CAMERA_DEPTH).log(), ((height + 1) // 2, (width + 1) // 2))
+    level = resize(log_depth(prior_map), ((height + 1) // 2, (width + 1) // 2))
     bend = (level - avg_pool2d(level, 5, 1, 2, count_include_pad=False)).abs()
     share = (max_pool2d(bend, 5, 1, 2) / threshold - 1).clamp(0, 1)
     return resize(avg_pool2d(share, 3, 1, 1, count_include_pad=False), (height, width))

@@ -5,8 +5,11 @@ from numpy.testing import assert_allclose
 
 import apdepth
 from apdepth.data.rendering.export import export_scenes
+from apdepth.losses.slopes import slope_loss
+from apdepth.mono.outlines import outline_share
+from apdepth.training.mini.examples import ExampleSource
 from apdepth.training.mini.flaws import degrade, fill_holes, sharpened_estimate, soften
-from apdepth.training.mini.patches import PatchSampler, PatchSource
+from apdepth.training.mini.patches import PatchSampler
 from apdepth.training.mini.sharpener import Sharpener
 
 
@@ -62,14 +65,31 @@ def test_holes_take_the_nearest_value():
 @torch.no_grad()
 def test_a_trained_unet_trains_on_unchanged_and_finishes_as_it_was_trained(scenes):
     torch.manual_seed(0)
-    patches = PatchSampler([PatchSource(location=str(scenes))]).draw(np.random.default_rng(0), 8, 32)
+    patches = PatchSampler([ExampleSource(location=str(scenes))], 32, torch.device("cpu")).draw(
+        np.random.default_rng(0), 8, 32
+    )
     pipeline = apdepth.load(device="cpu", tuned=False)
     before = 2 * pipeline.refine(patches.flawed, patches.photo) - 1
     model = Sharpener(pipeline, patches)
-    assert_allclose(model(patches, bfloat16=False).clamp(-1, 1), before, atol=1e-3)
+    assert_allclose(model(patches)[0].clamp(-1, 1), before, atol=1e-3)
     for weight in model.unet.conv_in.parameters():
         weight *= 0.5
-    trained = model(patches, bfloat16=False).clamp(-1, 1)
+    trained = model(patches)[0].clamp(-1, 1)
     assert (trained - before).abs().max() > 0.05
     model.finish()
     assert_allclose(2 * pipeline.refine(patches.flawed, patches.photo) - 1, trained, atol=1e-3)
+
+
+def test_speckle_costs_more_slope_than_a_shift_of_the_same_size():
+    plane, mask = torch.linspace(0, 0.1, 50).expand(1, 1, 50, 50), torch.ones(1, 1, 50, 50, dtype=torch.bool)
+    speckle = 0.005 * torch.randn(plane.shape, generator=torch.Generator().manual_seed(0))
+    assert slope_loss(plane + 0.005, plane, mask, 500) < 1e-4
+    assert slope_loss(plane + speckle, plane, mask, 500) > 0.5
+    assert slope_loss(plane, 0 * plane, mask, 490) == pytest.approx(np.pi / 8, rel=1e-4)
+    assert slope_loss(plane + speckle, plane, ~mask, 500) == 0
+
+
+def test_only_the_surroundings_of_an_outline_are_refined():
+    share = outline_share((step_at(80, -0.5, 0.2) + torch.linspace(0, 0.1, 128)[:, None])[None], 0.005)[0, 0]
+    assert share[:, 75:85].min() == 1
+    assert share[:, :66].max() == share[:, 94:].max() == 0

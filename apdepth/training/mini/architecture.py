@@ -9,6 +9,7 @@ from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 PROCESSING_RESOLUTION = 640
 _LATENT_CHANNELS = 16
 _NORM_GAIN = 100
+_OUTLINE_THRESHOLD = 0.005
 
 
 def new_vae() -> AutoencoderTiny:
@@ -17,7 +18,7 @@ def new_vae() -> AutoencoderTiny:
         encoder_block_out_channels=(16, 16, 16),
         decoder_block_out_channels=(16, 16, 16),
         num_encoder_blocks=(0, 0, 0),
-        num_decoder_blocks=(1, 1, 0),
+        num_decoder_blocks=(1, 1, 1),
         latent_channels=_LATENT_CHANNELS,
     )
 
@@ -52,5 +53,6 @@ def assemble(prior: DepthAnythingForDepthEstimation, vae: AutoencoderTiny) -> Ap
         prior_input_scaling="imagenet",
         prior_output_scaling="depth",
         prediction_type="residual",
+        outline_threshold=_OUTLINE_THRESHOLD,
         default_processing_resolution=PROCESSING_RESOLUTION,
     )

@@ -43,9 +43,10 @@ def degrade(rng: np.random.Generator, depth: Tensor) -> Tensor:
 
 def soften(rng: np.random.Generator, depth: Tensor) -> Tensor:
     """The same as a faultless prior would give it: shrunk as disparity, and enlarged again."""
-    offset, side = 1 + float(np.exp(rng.uniform(-1, 4))), round(depth.shape[-1] / rng.uniform(*_SHRINKAGE))
-    shrunk = 1 / resize(1 / (depth[None] + offset), (side, side)) - offset
-    return resize(shrunk, (depth.shape[1], depth.shape[2]))[0]
+    offset, shrinkage = 1 + float(np.exp(rng.uniform(-1, 4))), rng.uniform(*_SHRINKAGE)
+    height, width = depth.shape[1:]
+    shrunk = 1 / resize(1 / (depth[None] + offset), (round(height / shrinkage), round(width / shrinkage))) - offset
+    return resize(shrunk, (height, width))[0]
 
 
 def sharpened_estimate(estimate: Tensor, truth: Tensor, known: Tensor, restored: float = 0) -> Tensor:
@@ -55,11 +56,12 @@ def sharpened_estimate(estimate: Tensor, truth: Tensor, known: Tensor, restored:
     That lowers each step, since a layer's mean takes in its blurred rim. `restored` is the share of the difference from
     the true step that is given back.
     """
-    scale, shift = fit_line(truth[known].numpy(), estimate[known].numpy())
+    scale, shift = fit_line(*(values[known][::7].cpu().numpy() for values in (truth, estimate)))
     fitted = max(scale, 0) * truth + shift
     level = (truth + 1.2).log()
     level = (level - level.min()) / (level.max() - level.min() + 1e-6) * (_LAYERS - 1)
-    shares = ((1 - (level - torch.arange(_LAYERS)[:, None, None]).abs()).clamp_min(0) * known)[None]
+    layers = torch.arange(_LAYERS, device=level.device)[:, None, None]
+    shares = ((1 - (level - layers).abs()).clamp_min(0) * known)[None]
     error, weight = ((shares * local_mean(values, _CELL)).sum(1) for values in (shares * (fitted - estimate), shares))
     together = local_mean(((fitted - estimate) * known)[None], _CELL) / local_mean(
         known[None].float(), _CELL

@@ -1,106 +1,82 @@
-"""Patches around the edges of dense depth maps, on which the VAE and the U-Net learn."""
+"""Patches around the edges of depth maps, on which the VAE and the U-Net learn."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
 from torch import Tensor
-from tqdm.auto import tqdm
 
-from apdepth.mono.prior_scaling import disparity_to_depth
-from apdepth.training.mini.flaws import degrade, fill_holes, sharpened_estimate, soften
-from apdepth.training.mini.views import Labelled, LabelledImages, Source
+from apdepth.losses.detail import local_mean
+from apdepth.mono.outlines import outline_share
+from apdepth.training.mini.examples import Example, ExampleSource, make_examples
 
-_MARGIN = 16
-"""Cut off after a patch is degraded, so that its border is as blurred as the rest."""
-_EDGE_RATIO, _EDGE_SHARE, _CENTRES = 1.05, 0.85, 500
-_ESTIMATED_SHARE = 0.85
-
-
-class PatchSource(Source):
-    limit: PositiveInt | None = None
-    """Use only so many images."""
-    estimate: bool = False
-    """Whether the prior's own estimates are the usual flawed maps. Otherwise they are all degraded truth."""
-    restored_contrast: float = Field(0, ge=0, le=1)
-    """See `sharpened_estimate`."""
-    faultless_share: float = Field(0, ge=0, le=1)
-    """Of all patches, those whose flawed map is the truth at a lower resolution."""
+_CENTRES, _EDGE_THRESHOLD, _WEIGHT_OF_SURFACES = 500, 0.01, 0.03
+_TEXTURED_SHARE, _STRONGEST_TEXTURE = 0.3, 0.7
 
 
 class Patches(NamedTuple):
-    """Bx3xHxW photos and Bx1xHxW depth in [-1, 1], and where that depth is measured."""
+    """Bx3xHxW photos and Bx1xHxW depth in [-1, 1]; where that depth is known, and where also its slope is."""
 
     photo: Tensor
     flawed: Tensor
     sound: Tensor
     known: Tensor
+    exact: Tensor
 
 
-@dataclass(frozen=True)
-class _Scene:
-    maps: Tensor
-    """The photo, the mask and the truth; then, if there is one, the prior's estimate and its sharpened form."""
-    centres: np.ndarray
-    faultless_share: float
-
-
-def _scene(source: PatchSource, labelled: Labelled, prior_map: Callable[[Tensor], Tensor] | None) -> _Scene:
-    photo, disparity = labelled
-    known = ~disparity.isnan()
-    disparity = fill_holes(disparity)
-    truth = disparity_to_depth(disparity[None], true_zero=True)[0]
-    maps = [photo, known, truth]
-    if source.estimate:
-        assert prior_map
-        estimate = prior_map(photo[None])[0]
-        maps += [estimate, sharpened_estimate(estimate, truth, known, source.restored_contrast)]
-
-    rng, level = np.random.default_rng(0), np.log(disparity[0].numpy() + 1e-9)
-    jumps = np.abs(np.diff(level, axis=0))[:, 1:] + np.abs(np.diff(level, axis=1))[1:]
-    edges = np.argwhere(jumps > np.log(_EDGE_RATIO))
-    centres = rng.integers(level.shape, size=(_CENTRES, 2))
-    on_edges = min(len(edges), int(_EDGE_SHARE * _CENTRES))
-    centres[:on_edges] = rng.choice(edges, on_edges, replace=False)
-    return _Scene(torch.cat(maps).half(), centres, source.faultless_share)
+def _centres(example: Example) -> np.ndarray:
+    """Rows and columns, most of them on the flawed map's outlines."""
+    weights = outline_share(example.depths[None, :1], _EDGE_THRESHOLD)[0, 0, ::8, ::8].cpu() + _WEIGHT_OF_SURFACES
+    chosen = weights.flatten().multinomial(_CENTRES, replacement=True, generator=torch.Generator().manual_seed(0))
+    return 8 * np.stack(np.unravel_index(chosen.numpy(), weights.shape), 1)
 
 
 class PatchSampler:
-    """Holds the scenes in memory. `prior_map` is needed by the sources that `estimate`."""
+    """Holds its examples on `device`, about 5 MB each, and leaves out those that are smaller than `largest_side`."""
 
-    def __init__(self, sources: list[PatchSource], prior_map: Callable[[Tensor], Tensor] | None = None) -> None:
+    def __init__(
+        self,
+        sources: list[ExampleSource],
+        largest_side: int,
+        device: torch.device,
+        pipeline: Any = None,
+        workers: int = 0,
+    ) -> None:
+        self.sources, self.device, self.pools = sources, device, []
         self.shares = np.array([source.weight for source in sources]) / sum(source.weight for source in sources)
-        self.pools = []
         for source in sources:
-            images = LabelledImages(source)
-            indices = tqdm(range(len(images))[: source.limit], desc=source.location, mininterval=5)
-            with torch.no_grad():
-                self.pools.append([_scene(source, images[index], prior_map) for index in indices])
+            examples = make_examples(source, pipeline, device, workers)
+            self.pools.append([(one, _centres(one)) for one in examples if min(one.depths.shape[1:]) >= largest_side])
+            if not self.pools[-1]:
+                raise ValueError(f"{source.location} has no image that holds a patch of {largest_side} pixels.")
+
+    def _cut(self, rng: np.random.Generator, source: int, side: int) -> Example:
+        example, centres = self.pools[source][rng.integers(len(self.pools[source]))]
+        corner = centres[rng.integers(_CENTRES)] - side // 2 + rng.integers(-side // 4, side // 4, 2)
+        top, left = corner.clip(0, np.subtract(example.depths.shape[1:], side)).tolist()
+        return Example(*(maps[:, top : top + side, left : left + side] for maps in example))
+
+    def _each(self, values: Any) -> Tensor:
+        return torch.as_tensor(np.float32(values)).to(self.device, non_blocking=True).view(-1, 1, 1, 1)
+
+    def _textures(self, rng: np.random.Generator, count: int, side: int) -> Tensor | float:
+        """The fine detail of real photos, which has nothing to do with the depth of the patches that get it."""
+        real = [index for index, source in enumerate(self.sources) if source.kind == "photos"]
+        if not real or not count:
+            return 0
+        photo = torch.stack([self._cut(rng, index, side).pixels[:3] for index in rng.choice(real, count)]) / 127.5
+        return (photo - local_mean(photo, 4)) * self._each(rng.uniform(0, _STRONGEST_TEXTURE, count))
 
     def draw(self, rng: np.random.Generator, count: int, side: int) -> Patches:
-        pools = [self.pools[index] for index in rng.choice(len(self.pools), count, p=self.shares)]
-        patches = torch.stack([_patch(rng, pool[rng.integers(len(pool))], side) for pool in pools])
-        photo, flawed, sound, known = patches.split([3, 1, 1, 1], 1)
-        return Patches(photo, flawed, sound, known > 0)
-
-
-def _patch(rng: np.random.Generator, scene: _Scene, side: int) -> Tensor:
-    outer = side + 2 * _MARGIN
-    spare = np.subtract(scene.maps.shape[1:], outer)
-    if spare.min() < 0:
-        raise ValueError(f"Patches of {side} pixels need images of at least {outer} each way.")
-    top, left = (rng.choice(scene.centres) - outer // 2 + rng.integers(-side // 4, side // 4, 2)).clip(0, spare)
-    maps = scene.maps[:, top : top + outer, left : left + outer].float()
-    photo, known, truth, estimated = maps[:3], maps[3:4], maps[4:5], maps[5:]
-    if scene.faultless_share and rng.random() < scene.faultless_share:
-        depths = torch.cat([soften(rng, truth), truth])
-    elif len(estimated) and rng.random() < _ESTIMATED_SHARE:
-        depths = estimated
-    else:
-        depths = torch.cat([degrade(rng, truth), truth])
-    photo = photo[rng.permutation(3).tolist()] * rng.uniform(0.6, 1.1)
-    patch = torch.cat([photo, depths, known])[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
-    return patch.flip(-1) if rng.random() < 0.5 else patch
+        sources = rng.choice(len(self.pools), count, p=self.shares)
+        cuts = [self._cut(rng, source, side) for source in sources]
+        pixels, depths = (torch.stack(column) for column in zip(*cuts, strict=True))
+        if rng.random() < 0.5:
+            pixels, depths = pixels.flip(-1), depths.flip(-1)
+        photo = torch.stack([pixels[:, channel] for channel in rng.permutation(3).tolist()], 1) / 127.5 - 1
+        textured = round(_TEXTURED_SHARE * count)
+        photo[:textured] += self._textures(rng, textured, side)
+        photo = (photo * self._each(rng.uniform(0.6, 1.15, count)) + self._each(rng.normal(0, 0.1, count))).clamp(-1, 1)
+        known = pixels[:, 3:] > 0
+        exact = known & (self._each([self.sources[source].exact_slopes for source in sources]) > 0)
+        return Patches(photo, depths[:, :1], depths[:, 1:], known, exact)

@@ -7,17 +7,13 @@ stages:
     output_dir: data/model_labelled
   - run: training/train_prior.py --config training/configs/prior/mini.yaml
     output_dir: output/mini/prior
+  - run: datasets_scripts/render_scenes.py --photos data/unlabelled --count 1500 --seed 7
+    output_dir: data/rendered_unseen
   - run: training/train_mini_vae.py --config training/configs/mini/vae.yaml
     output_dir: output/mini/vae
   - run: pipelines/build_mini.py --prior output/mini/prior --vae output/mini/vae
     output_dir: output/mini/start
-  - run: datasets_scripts/render_scenes.py --photos data/unlabelled --count 600 --seed 7
-    output_dir: data/rendered_unseen
   - run: training/train_mini_unet.py --config training/configs/mini/unet.yaml --model output/mini/start
     output_dir: output/mini/unet
-  - run: training/train_mini_unet.py --config training/configs/mini/refiner.yaml --model output/mini/unet
-    output_dir: output/mini/refined
-  - run: training/train_mini_unet.py --config training/configs/mini/polish.yaml --model output/mini/refined
-    output_dir: output/mini/polished
-  - run: pipelines/bundle_mini.py output/mini/polished
+  - run: pipelines/bundle_mini.py output/mini/unet
     output_dir: output/mini/bundle
