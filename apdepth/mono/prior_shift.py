@@ -17,12 +17,11 @@ def _weighted_mean(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     return (weights * values).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
 
 
-def _line_zero(values: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+def _line_zero(values: torch.Tensor, reference: torch.Tensor, usable: torch.Tensor) -> torch.Tensor:
     """The intercept of a line from BxN `reference` in [0, 1] to standardised `values`, by reweighted least squares."""
     tolerance = _ERROR_SHARE * (reference + _ERROR_OFFSET)
-    # Depth Anything puts the sky at 0 whatever its shift, so the sky lies off the line.
-    trust = ((reference > 1 / SKY_RATIO) + 1e-6) / tolerance**2
-    weights = trust * tolerance**2
+    weights = usable + 1e-6
+    trust = weights / tolerance**2
     for _ in range(_ROUNDS):
         centre, reference_centre = _weighted_mean(values, weights), _weighted_mean(reference, weights)
         offsets, reference_offsets = values - centre, reference - reference_centre
@@ -40,13 +39,16 @@ def remove_shift(disparity: torch.Tensor, reference: torch.Tensor) -> torch.Tens
 
     Only that one number comes from the reference. Neither map's scale matters.
     """
-    values, reference = (resize(maps, _GRID).flatten(1) for maps in (disparity, reference))
+    is_cut_off = disparity == 0  # By the prior's last ReLU.
+    values, reference, cut_off = (resize(maps, _GRID).flatten(1) for maps in (disparity, reference, is_cut_off.float()))
     level = values.mean(1, keepdim=True)
     unit = (values - level).abs().amax(1, keepdim=True).clamp_min(1e-30)
-    nearest = reference.amax(1, keepdim=True).clamp_min(1e-30)
-    zero = level + unit * _line_zero((values - level) / unit, reference.clamp_min(0) / nearest)
+    reference = reference.clamp_min(0) / reference.amax(1, keepdim=True).clamp_min(1e-30)
+    # Depth Anything puts the sky at 0 whatever its shift, so the sky lies off the line.
+    usable = (reference > 1 / SKY_RATIO) & (cut_off < 0.01)
+    zero = level + unit * _line_zero((values - level) / unit, reference, usable.float())
 
-    # Hardly anything may end up beyond infinity, apart from what the prior's last ReLU has cut off.
+    # Hardly anything may end up beyond infinity, apart from what was cut off.
     samples = disparity[..., ::3, ::3].flatten(1)
     ranked = torch.where(samples == 0, samples.amax(1, keepdim=True), samples).sort().values
     zero = torch.minimum(zero, ranked[:, ranked.shape[1] // 100, None])

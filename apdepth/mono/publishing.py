@@ -7,7 +7,7 @@ from apdepth.io.uploads import upload
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.standalone import forget_origin
 
-PIPELINE_FILES = ["README.md", "model_index.json", "pipeline.py", "prior/*", "reference_prior/*", "unet/*", "vae/*"]
+PIPELINE_FILES = ["README.md", "model_index.json", "pipeline.py", "prior/*", "unet/*", "vae/*"]
 
 
 def export_pipeline(pipeline: ApDepthPipeline, folder: Path, card: Path) -> None:
@@ -30,4 +30,5 @@ def save_without_prior(pipeline: ApDepthPipeline, folder: Path) -> None:
 
 def publish_pipeline(folder: Path, repo_id: str, private: bool = True) -> str:
     """Upload a saved pipeline in one commit, and return the repository's address."""
-    return upload(folder, repo_id, PIPELINE_FILES, private)
+    reference = ["reference_prior/*"] if (folder / "reference_prior").is_dir() else []
+    return upload(folder, repo_id, PIPELINE_FILES + reference, private)
