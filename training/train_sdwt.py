@@ -13,6 +13,8 @@ from apdepth.training.mono.data_sets import open_data
 from apdepth.training.mono.export import Exporter
 from apdepth.training.mono.model import TrainableModel
 from apdepth.training.mono.objective import objective
+from apdepth.training.mono.parts import parts_to_train
+from apdepth.training.mono.prior import TrainablePrior, prior_loss
 from apdepth.training.mono.recipe import PIXEL_TERMS, Recipe
 from apdepth.training.mono.starting import starting_pipeline
 from apdepth.training.mono.validation import Scores, validate
@@ -28,20 +30,23 @@ def train(run: Run[Recipe]) -> None:
     data = open_data(recipe)
 
     pipeline = starting_pipeline(recipe, run.checkpoint).to(accelerator.device)
+    parts = parts_to_train(pipeline, recipe, data.sharp_labels)
     torch.manual_seed(recipe.seed)
-    model = TrainableModel(pipeline, recipe).to(accelerator.device)
+    model = TrainableModel(pipeline, recipe, parts).to(accelerator.device)
     if run.checkpoint:
-        model.restore_additions(run.checkpoint)
+        model.restore_adapter(run.checkpoint)
     make_batches = BatchMaker(pipeline, recipe, accelerator.mixed_precision)
-    exporter = Exporter(pipeline, recipe, data)
+    exporter = Exporter(pipeline, recipe, data, parts)
 
-    groups = model.parameter_groups()
+    trained: dict[str, TrainableModel | TrainablePrior] = {"unet": model} if parts.unet else {}
+    if parts.prior:
+        trained["prior"] = TrainablePrior(pipeline, recipe)
+    groups = [group for network in trained.values() for group in network.parameter_groups()]
     optimizer = ConvMuon(groups) if recipe.optimizer == "muon" else torch.optim.Adam(groups, fused=True)
-    parallel_model, optimizer = accelerator.prepare(model, optimizer)
-    run.begin(
-        optimizer, {"the data's digest": data.fingerprint, "the frozen weights' digest": model.frozen_fingerprint()}
-    )
-    run.reporter.say(data.summary)
+    parallel = {name: accelerator.prepare(network) for name, network in trained.items()}
+    optimizer = accelerator.prepare(optimizer)
+    run.begin(optimizer, {"the data's digest": data.fingerprint})
+    run.reporter.say(f"{data.summary}\nThis run trains {parts}.")
 
     mixture = run.mixture([len(rows) for rows in data.training], data.probabilities)
     samples = Samples(data.training, recipe, pipeline.config.default_processing_resolution)
@@ -59,14 +64,21 @@ def train(run: Run[Recipe]) -> None:
     scores = run_validation() if run.step in (0, recipe.max_train_steps) else {}
 
     for step in run.steps():
-        weights = recipe.weights_at(step)
+        weights = recipe.weights_at(step) if parts.unet else {}
         model.train_decoder(recipe.trains_decoder_at(step))
         for drawn in islice(micro_batches, run.accumulation_steps):
-            batches = make_batches(drawn)
-            with accelerator.accumulate(parallel_model):
-                predictions = parallel_model(batches, bool(PIXEL_TERMS & weights.keys()), "alignment_loss" in weights)
-                terms = objective(predictions, batches, weights, recipe.sdwt)
-                accelerator.backward(terms["loss"])
+            terms, prior_maps = {}, []
+            with accelerator.accumulate(*parallel.values()):
+                if parts.prior:
+                    disparities, prior_maps = parallel["prior"](drawn)
+                    terms["prior_loss"] = prior_loss(disparities, drawn, data.sharp_labels)
+                    accelerator.backward(terms["prior_loss"])
+                if parts.unet:
+                    batches = make_batches(drawn, prior_maps)
+                    decode, align = bool(PIXEL_TERMS & weights.keys()), "alignment_loss" in weights
+                    terms |= objective(parallel["unet"](batches, decode, align), batches, weights, recipe.sdwt)
+                    accelerator.backward(terms["loss"])
+            terms["loss"] = torch.stack([terms[name] for name in ("loss", "prior_loss") if name in terms]).sum()
             run.record(terms, skipped_samples=sum(sample.skipped for sample in drawn))
         run.clip_gradients()
         optimizer.step()

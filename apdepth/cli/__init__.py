@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 
 from apdepth import __version__
-from apdepth.cli import evaluate, export, models, predict, stereo, video
+from apdepth.cli import evaluate, export, models, predict, stereo, upgrade, video
 from apdepth.speed.memory import keep_freed_memory
 
-SUBCOMMANDS = (predict, stereo, video, evaluate, export, models)
+SUBCOMMANDS = (predict, stereo, video, evaluate, export, models, upgrade)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 _MODULES = {"eval": ("datasets", "cv2"), "3d": ("trimesh",), "video": ("av", "cv2"), "onnx": ("onnx", "onnxscript")}
+_MODULES["train"] = (*_MODULES["eval"], "pydantic", "ruamel")
 
 
 def require_extra(extra: str) -> None:

@@ -344,9 +344,9 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
 
     def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> None:
         """Write a folder that `DiffusionPipeline.from_pretrained(..., trust_remote_code=True)` opens on its own."""
-        if getattr(self.unet, "peft_config", None):
+        if any(getattr(network, "peft_config", None) for network in (self.unet, self.prior)):
             raise ValueError(
-                "A unet with a LoRA would not reload. Call `fuse_lora()` and `unload_lora_weights()` first."
+                "A model with a LoRA would not reload. Call `fuse_lora()` and `unload_lora_weights()` first."
             )
         if kwargs.get("push_to_hub"):
             super().save_pretrained(str(save_directory), **kwargs)

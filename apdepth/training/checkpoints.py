@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from apdepth.io.atomic import atomic_folder
 from apdepth.io.repository import read_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STATE_FILE, OPTIMIZER_FILE = "training_state.json", "optimizer.safetensors"
 
 
@@ -35,7 +35,11 @@ def save_checkpoint(
     with atomic_folder(output_dir / f"checkpoint-{state['step']}") as scratch:
         save_weights(scratch)
         save_file(moments, scratch / OPTIMIZER_FILE)
-        (scratch / STATE_FILE).write_text(json.dumps({"format_version": FORMAT_VERSION} | state, indent=2) + "\n")
+        write_state(scratch, state)
+
+
+def write_state(checkpoint: Path, state: dict[str, Any]) -> None:
+    (checkpoint / STATE_FILE).write_text(json.dumps(state | {"format_version": FORMAT_VERSION}, indent=2) + "\n")
 
 
 def read_state(checkpoint: Path) -> dict[str, Any]:
@@ -44,7 +48,7 @@ def read_state(checkpoint: Path) -> dict[str, Any]:
         raise FileNotFoundError(f"{checkpoint} has no {STATE_FILE}, so it is not a checkpoint that can be resumed.")
     try:
         state = json.loads(path.read_bytes())
-        version = state.pop("format_version")
+        version = state["format_version"]
     except (ValueError, KeyError) as error:
         raise ValueError(f"{path} is damaged. Remove {checkpoint} to resume from an earlier one.") from error
     if version > FORMAT_VERSION:

@@ -34,7 +34,7 @@ def parse_flags(
 
 
 def _flag_form(annotation: Any) -> dict[str, Any]:
-    if annotation is bool:
+    if annotation in (bool, bool | None):
         return {"nargs": "?", "const": True, "metavar": "true|false"}
     if any(get_origin(option) in (list, tuple) for option in (annotation, *get_args(annotation))):
         return {"nargs": "+", "metavar": "VALUE"}

@@ -57,7 +57,9 @@ def require_same(saved: Mapping[str, Any], now: Mapping[str, Any], origin: Path)
     if changes := [f"\n  {key} was {saved[key]}, and is now {now[key]}" for key in now if saved[key] != now[key]]:
         raise ValueError(
             f"Cannot resume {origin}, because the run has changed:{''.join(changes)}\n"
-            "Undo that, or start a new run from its weights with --init_checkpoint and another --output_dir."
+            f"Undo that: --config takes the run's own {CONFIG_FILE}, and `apdepth upgrade` restores what a run of an "
+            "earlier version needs. Or start a new run from its weights with --init_checkpoint and another "
+            "--output_dir."
         )
 
 

@@ -39,7 +39,7 @@ class Run(Generic[Config]):
         self.config = cast(Config, with_original_start(config, self.checkpoint))
         self.accelerator = Accelerator(
             mixed_precision=config.mixed_precision,
-            log_with=tracker_names(config),
+            log_with=tracker_names(config) or None,
             project_dir=str(config.output_dir / "logs"),
             # Parameters may sit out until a later step, and those that join after wrapping would not be synchronised.
             kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import apdepth
 from apdepth.mono.building import tiny_pipeline
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from tests.data.layouts import metres, photo, save
@@ -20,6 +21,28 @@ def base_model(tmp_path_factory):
     kind = {"prior_output_scaling": "depth", "prediction_type": "residual"}
     ApDepthPipeline(**tiny.components, empty_prompt=tiny.config.empty_prompt, **kind).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def own_model(tmp_path_factory, base_model):
+    """As `base_model`, with a prior that can adapt, and a U-Net that counts only near its outlines."""
+    folder, pipeline = tmp_path_factory.mktemp("own"), apdepth.load(base_model, device="cpu", tuned=False)
+    pipeline.prior.config.update({"true_zero_disparity": True, "input_patches": 12})
+    pipeline.register_to_config(prior_input_scaling="imagenet", outline_threshold=0.05)
+    pipeline.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def adapting(own_model):
+    """Changes to smoke.yaml by which the prior, the U-Net and from step 1 the decoder train."""
+    schedule = {"max_train_steps": 3, "lr_decay_steps": 3, "decoder_start_step": 1}
+    return {"pretrained_model_name_or_path": own_model, "adapt_prior": True, **schedule}
+
+
+@pytest.fixture(scope="session")
+def adapted_run(tmp_path_factory, adapting):
+    return train(tmp_path_factory.mktemp("adapted") / "run", **adapting)
 
 
 @pytest.fixture

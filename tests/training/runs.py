@@ -12,6 +12,7 @@ from training import train_sdwt
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = ROOT / "training" / "configs"
+ALL_PARTS = ("prior", "unet", "vae")
 
 
 def recipe(name="smoke", **changes):
@@ -34,7 +35,7 @@ def train(output_dir, config="smoke", **changes):
 
 
 def weights(folder, parts=("unet", "vae")):
-    files = {part: load_file(folder / part / "diffusion_pytorch_model.safetensors") for part in parts}
+    files = {part: load_file(*(folder / part).glob("*.safetensors")) for part in parts}
     return {f"{part}.{name}": tensor.clone() for part, tensors in files.items() for name, tensor in tensors.items()}
 
 

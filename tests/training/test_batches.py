@@ -5,6 +5,7 @@ import apdepth
 from apdepth.mono.building import tiny_pipeline
 from apdepth.training.mono.batches import BatchMaker
 from apdepth.training.mono.model import TrainableModel
+from apdepth.training.mono.prior import TrainablePrior
 from apdepth.training.mono.recipe import TrainingSet
 from apdepth.training.mono.toy_scenes import toy_scenes
 from apdepth.training.mono.views import Sample, make_view
@@ -38,6 +39,31 @@ def test_a_crop_is_cut_from_the_whole_images_encodings(position, top, left):
         if maps is not None:
             cell = maps.shape[-1] // whole.target_latent.shape[-1]
             assert getattr(crop, name).equal(maps[..., top * cell : (top + 2) * cell, left * cell : (left + 3) * cell])
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_training_keeps_the_surfaces_that_inference_does_also_in_a_crop(own_model, tmp_path, cached):
+    pipeline, one = apdepth.load(own_model, device="cpu", tuned=False), sample(position=(0.999, 0.5))
+    expected = pipeline(one.view.image, output_type="pt").prediction * 2 - 1
+    whole = make(pipeline, one, latent_cache_dir=tmp_path)
+    crop = make(pipeline, one, crop_size=[24, 24], latent_cache_dir=tmp_path if cached else None)
+    assert crop.outline_share.min() < 0.1 < 0.9 < crop.outline_share[..., :21, :].max()
+
+    outputs = TrainableModel(pipeline, recipe())([whole], decode=True, align=False)[0]
+    torch.testing.assert_close(outputs["depth"][..., :45, :61].clamp(-1, 1), expected, atol=1e-3, rtol=0)
+    in_crop = crop.keep_surfaces(pipeline.decode(outputs["latent"])[..., 24:, 24:48])
+    torch.testing.assert_close(in_crop[..., :21, :].clamp(-1, 1), expected[..., 24:, 24:48], atol=1e-3, rtol=0)
+
+
+def test_a_prior_that_adapts_gives_its_current_map_and_not_the_cached_one(own_model, tmp_path):
+    pipeline, one = apdepth.load(own_model, device="cpu", tuned=False), sample()
+    config = recipe(**NO_TEACHER, latent_cache_dir=tmp_path)
+    make_batches, prior = BatchMaker(pipeline, config, "no"), TrainablePrior(pipeline, config)
+    before = make_batches([one])[0]
+    nudge(pipeline.prior.head)
+    after = make_batches([one], prior([one])[1])[0]
+    assert not after.prior_latent.allclose(before.prior_latent, atol=1e-3)
+    torch.testing.assert_close(vars(after), vars(make(pipeline, one)))
 
 
 def test_a_prior_that_gives_depth_sets_the_targets_scale(base_model):

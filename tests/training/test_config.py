@@ -38,6 +38,7 @@ def test_an_ablation_changes_one_thing(name):
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_published_recipes_keep_their_batch_and_never_see_a_test_split(name):
     config = recipe(name)
+    assert not config.adapt_prior
     assert [config.accumulation_steps(gpus) * gpus * config.train_batch_size for gpus in (1, 8)] == [32, 32]
     assert [(one.source, one.probability) for one in config.training_data] == [("hypersim", 0.9), ("vkitti", 0.1)]
     assert {one.split for one in config.validation_data} <= {"train_small", "val_small"}
@@ -92,6 +93,7 @@ def test_a_faulty_config_names_its_cause(tmp_path, text, cause):
         ("legacy", {"loss_weights": {"latent_freq_loss": 0}}, "all loss_weights are 0"),
         ("far", {"train_sets": [{"location": "a", "probability": 1}, {"location": "b"}]}, "probability to every"),
         ("far", {"train_sets": [{"location": "a", "size": 64, "resolution": 64}]}, "not both"),
+        ("far", {"train_unet": False}, "needs adapt_prior"),
         ("lora", {}, "no training data"),
         ("lora", {"train_data_dir": "a", "dataset_name": "b/c"}, "not both"),
     ],

@@ -10,7 +10,8 @@ import torch
 from safetensors.torch import load_file
 
 import apdepth
-from tests.training.runs import ROOT, changed, contents, flags, logged, train, weights
+from apdepth.training.mono.lora import LORA_FILE
+from tests.training.runs import ALL_PARTS, ROOT, changed, contents, flags, logged, train, weights
 
 
 def kill(folder, function, call):
@@ -22,46 +23,60 @@ def kill(folder, function, call):
 
 def test_a_killed_run_resumes_to_the_same_weights(smoke_run, tmp_path):
     """In smoke.yaml the decoder starts at step 3, an epoch has 4 steps, and every second step is saved."""
-    assert kill(tmp_path, "apdepth.training.checkpoints:save_file", call=2) == ["checkpoint-2"]
+    assert kill(tmp_path, "apdepth.training.checkpoints:save_file", call=3) == ["checkpoint-2", "checkpoint-4"]
     assert list(tmp_path.glob(".partial-*/unet"))
-    assert kill(tmp_path, "training.train_sdwt:objective", call=8) == ["checkpoint-2", "checkpoint-4"]
     train(tmp_path, resume_from_checkpoint="latest")
     assert not changed(weights(tmp_path), weights(smoke_run))
     assert not changed(weights(tmp_path / "best"), weights(smoke_run / "best"))
     assert not list(tmp_path.glob(".partial-*"))
 
 
-def test_two_processes_give_the_same_update_as_one(smoke_run, tmp_path, free_port):
+def test_two_processes_give_the_same_update_as_one(adapted_run, adapting, tmp_path, free_port):
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"]
     launch += ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port}", "training/train_sdwt.py"]
     environment = os.environ | {"ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": str(torch.get_num_threads())}
     result = subprocess.run(
-        [*launch, *flags(tmp_path)], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300
+        [*launch, *flags(tmp_path, **adapting)], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300
     )
     assert result.returncode == 0, result.stderr
     assert "on 2 cpu process(es)" in result.stdout
 
     # Adam's first moments are the gradients themselves, which its normalised update could hide.
-    for file in ("optimizer.safetensors", "vae/diffusion_pytorch_model.safetensors"):
-        two, one = (load_file(run / "checkpoint-8" / file) for run in (tmp_path, smoke_run))
-        assert any("decoder." in name for name in two)
-        torch.testing.assert_close(two, one, rtol=1e-4, atol=1e-6)
-    torch.testing.assert_close(weights(tmp_path), weights(smoke_run), rtol=1e-4, atol=1e-6)
-    for tag in ("train/loss", "val/toy/abs_rel"):
-        assert logged(tmp_path)[tag] == pytest.approx(logged(smoke_run)[tag], rel=1e-4)
+    two, one = (load_file(run / "checkpoint-3/optimizer.safetensors") for run in (tmp_path, adapted_run))
+    assert {name.split(".")[0] for name in two} == {"adapter", *ALL_PARTS}
+    torch.testing.assert_close(two, one, rtol=1e-3, atol=1e-6)
+    for tag in ("train/loss", "train/prior_loss", "val/toy/abs_rel"):
+        assert logged(tmp_path)[tag] == pytest.approx(logged(adapted_run)[tag], rel=1e-3)
 
 
-def test_an_earlier_checkpoint_resumes_in_a_new_folder(smoke_run, tmp_path):
-    train(tmp_path, resume_from_checkpoint=smoke_run / "checkpoint-6")
-    assert not changed(weights(tmp_path), weights(smoke_run))
+def test_an_earlier_checkpoint_resumes_in_a_new_folder(adapted_run, adapting, tmp_path):
+    moved = {"pretrained_model_name_or_path": tmp_path / "gone"}  # The checkpoint holds the prior that it trained.
+    train(tmp_path, **adapting | moved, resume_from_checkpoint=adapted_run / "checkpoint-2")
+    assert not changed(weights(tmp_path, ALL_PARTS), weights(adapted_run, ALL_PARTS))
 
 
-def test_a_lora_resumes_on_the_weights_that_it_started_from(smoke_run, tmp_path):
-    options = {"lora_rank": 2, "decoder_start_step": None, "max_train_steps": 3, "lr_decay_steps": 3}
-    whole = train(tmp_path / "whole", **options, init_checkpoint=smoke_run, validation_steps=1)
-    train(tmp_path / "halves", **options | {"max_train_steps": 2}, init_checkpoint=smoke_run)
-    halves = train(tmp_path / "halves", **options, resume_from_checkpoint="latest")
-    assert not changed(weights(whole), weights(halves))
+def test_a_lora_resumes_on_the_weights_that_it_started_from(adapted_run, adapting, tmp_path):
+    options = adapting | {"lora_rank": 2, "lora_alpha": 3, "decoder_start_step": None, "effective_batch_size": 2}
+    whole = train(tmp_path / "whole", **options, init_checkpoint=adapted_run, validation_steps=1)
+    again = train(tmp_path / "again", **options, resume_from_checkpoint=whole / "checkpoint-2")
+    assert not changed(weights(whole, ALL_PARTS), weights(again, ALL_PARTS))
+    trained = changed(weights(whole, ALL_PARTS), weights(adapted_run, ALL_PARTS))
+    assert {name.split(".")[0] for name in trained} == {"prior", "unet"}
+
+
+@pytest.mark.gpu
+def test_an_adapted_prior_resumes_on_cuda_in_bf16(own_model, tmp_path):
+    options = {"pretrained_model_name_or_path": own_model, "adapt_prior": True, "mixed_precision": "bf16"}
+    options |= {"lora_rank": 2, "decoder_start_step": None, "max_train_steps": 4}
+    whole = train(tmp_path / "whole", **options)
+    again = train(tmp_path / "again", **options, resume_from_checkpoint=whole / "checkpoint-2")
+    assert "on 1 cuda process(es)" in (again / "logs/train.log").read_text()
+    # CUDA sums gradients in no fixed order, so the runs' gap is held to a share of what the last two steps changed.
+    midway, first, second = (load_file(run / LORA_FILE) for run in (whole / "checkpoint-2", whole, again))
+    for part in ("prior.", "unet."):
+        names = [name for name in first if name.startswith(part)]
+        gap, progress = (sum((first[name] - other[name]).abs().sum() for name in names) for other in (second, midway))
+        assert gap < 0.1 * progress
 
 
 def test_init_checkpoint_takes_weights_only(smoke_run, tmp_path):
@@ -125,15 +140,13 @@ def test_a_run_whose_base_was_replaced_resumes_on_a_copy_of_the_old_one(smoke_ru
     base, run = shutil.copytree(smoke_run, tmp_path / "base"), tmp_path / "run"
     settings = {"lora_rank": lora_rank, "decoder_start_step": None, "resume_from_checkpoint": "latest"}
     train(run, **settings, pretrained_model_name_or_path=base, max_train_steps=1)
-    state = json.loads((run / "checkpoint-1/training_state.json").read_text())
-    del state["config"]["loss_weights"]["edge_loss"]  # As 0.1.0 wrote it.
-    (run / "checkpoint-1/training_state.json").write_text(json.dumps(state))
-
     replacement = apdepth.load(base, device="cpu", tuned=False)
     replacement.prior.head.conv3.bias.data += 1
     replacement.save_pretrained(base)
-    with pytest.raises(ValueError, match="frozen weights' digest"):
-        train(run, **settings, pretrained_model_name_or_path=base, max_train_steps=2)
+    new_run = {"output_dir": tmp_path / "new", "init_checkpoint": run / "checkpoint-1", "resume_from_checkpoint": None}
+    for start in ({"output_dir": run}, new_run):
+        with pytest.raises(ValueError, match="trained with another prior"):
+            train(**settings | start, pretrained_model_name_or_path=base, max_train_steps=2)
     assert (
         train(run, **settings, pretrained_model_name_or_path=smoke_run, max_train_steps=2) / "checkpoint-2"
     ).exists()

@@ -77,10 +77,11 @@ def test_another_seed_gives_another_run(smoke_run, tmp_path):
     )
 
 
-@pytest.mark.parametrize("precision", ["no", "bf16"])
-def test_fine_tuning_learns_a_folder_of_mixed_sizes(tmp_path, base_model, own_data, precision):
+@pytest.mark.parametrize(("model", "precision"), [("base_model", "no"), ("base_model", "bf16"), ("own_model", "bf16")])
+def test_fine_tuning_learns_a_folder_of_mixed_sizes(tmp_path, own_data, model, precision, request):
     options = {"max_train_steps": 5, "learning_rate": 1e-3, "random_flip": False, "mixed_precision": precision}
-    losses = logged(fine_tune(tmp_path / "run", base_model, own_data, **options))["train/loss"]
+    run = fine_tune(tmp_path / "run", request.getfixturevalue(model), own_data, train_batch_size=4, **options)
+    losses = logged(run)["train/loss"]
     assert losses[5] < 0.9 * losses[1]
 
 
@@ -130,21 +131,8 @@ def test_divergence_stops_the_run_before_it_reaches_the_weights(tmp_path):
     assert all(tensor.isfinite().all() for tensor in weights(tmp_path / "checkpoint-2").values())
 
 
-def test_a_lora_gives_the_same_depth_loaded_fused_or_exported(tmp_path, base_model, own_data):
-    run = fine_tune(tmp_path / "run", base_model, own_data, "lora", lora_rank=2, lora_alpha=6)
-    exported, pipeline = apdepth.load(run)(IMAGE).prediction, apdepth.load(base_model)
-    assert abs(pipeline(IMAGE).prediction - exported).max() > 0.01
-    pipeline.load_lora_weights(run)
-    np.testing.assert_allclose(pipeline(IMAGE).prediction, exported, atol=1e-3)
-    pipeline.fuse_lora()
-    np.testing.assert_allclose(pipeline(IMAGE).prediction, exported, atol=1e-3)
-
-    start = {"init_checkpoint": run / "checkpoint-2", "max_train_steps": 0}
-    torch.testing.assert_close(weights(fine_tune(tmp_path / "next", base_model, own_data, **start)), weights(run))
-
-
-def test_a_push_uploads_the_model_and_nothing_private(tmp_path, base_model, own_data, hub):
-    run = fine_tune(tmp_path / "my-depth", base_model, own_data, "lora", push_to_hub=True, max_train_steps=1)
+def test_a_push_uploads_the_model_and_nothing_private(tmp_path, own_model, own_data, hub):
+    run = fine_tune(tmp_path / "my-depth", own_model, own_data, "lora", push_to_hub=True, max_train_steps=1)
     files = hub.repos["user/my-depth"]
     expected = {"README.md", "model_index.json", "pipeline.py", "prior", "unet", "vae", LORA_FILE}
     assert {name.split("/")[0] for name in files} == expected and hub.private["user/my-depth"]

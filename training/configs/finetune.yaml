@@ -1,14 +1,15 @@
-# Fine-tune the whole U-Net of a trained model on your own data: pass --train_data_dir or --dataset_name.
+# Fine-tune all the weights of a trained model on your own data: pass --train_data_dir or --dataset_name.
 output_dir: output/finetune
 pretrained_model_name_or_path: mini
+adapt_prior: true
 
-max_train_steps: 600
-train_batch_size: 4
+max_train_steps: 300
+train_batch_size: 2
 lr_warmup_steps: 20
 lr_final_ratio: 0.1
 max_grad_norm: 1
 
-# Sparse depth leaves no latent cell whole, and then the pixel terms do all the work.
+# The U-Net's terms. Sparse depth leaves no latent cell whole, and then the pixel terms do all the work.
 loss_weights:
   latent_mse: 0.5
   pixel_l1: 1

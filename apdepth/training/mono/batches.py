@@ -1,8 +1,10 @@
-"""Turns samples into what a training step needs, with the frozen prior and encoder."""
+"""Turns samples into what the U-Net's training step needs, with the prior and the frozen encoder."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from itertools import zip_longest
 
 import torch
 from torch import Tensor
@@ -29,6 +31,14 @@ class Batch:
     valid: Tensor
     far: Tensor
     teacher: Tensor | None = None
+    surfaces: Tensor | None = None
+    outline_share: Tensor | None = None
+
+    def keep_surfaces(self, decoded: Tensor) -> Tensor:
+        """The pipeline's stage of this name. A crop alone would not show the outlines that lie just outside it."""
+        if self.surfaces is None or self.outline_share is None:
+            return decoded
+        return self.surfaces + self.outline_share * decoded
 
 
 class BatchMaker:
@@ -42,21 +52,31 @@ class BatchMaker:
             raise ValueError("This model's prior gives raw disparity, so the normalisation must be `quantile`.")
         self.fits_prior = prior_gives_depth and recipe.normalisation != "quantile"
         self.bfloat16 = mixed_precision == "bf16"  # Raw disparity can overflow float16, so that stays float32.
-        settings = self.fits_prior, self.bfloat16, self.device.type
-        self.cache = LatentCache(recipe.latent_cache_dir, pipeline, settings) if recipe.latent_cache_dir else None
+
+    @cached_property
+    def cache(self) -> LatentCache | None:
+        folder, settings = self.recipe.latent_cache_dir, (self.fits_prior, self.bfloat16, self.device.type)
+        return LatentCache(folder, self.pipeline, settings) if folder else None
 
     @torch.no_grad()
-    def __call__(self, samples: Sequence[Sample]) -> list[Batch]:
-        """One micro-batch, as a `Batch` for each size in it."""
+    def __call__(self, samples: Sequence[Sample], prior_maps: Sequence[Tensor] = ()) -> list[Batch]:
+        """One micro-batch, as a `Batch` for each size in it.
+
+        A prior that adapts gives its `prior_maps`, which change at every step and so bypass the cache.
+        """
         groups = defaultdict(list)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            for single in map(self._prepare, samples):
+            for sample, prior_map in zip_longest(samples, prior_maps):
+                single = self._prepare(sample, prior_map)
                 groups[single.target.shape].append(single)
         return [_concatenate(group) for group in groups.values()]
 
-    def _prepare(self, sample: Sample) -> Batch:
+    def _prepare(self, sample: Sample, prior_map: Tensor | None) -> Batch:
         view = sample.view
-        encodings = self.cache.get(view, self._encode) if self.cache else self._encode(view)
+        if prior_map is None and self.cache:
+            encodings = self.cache.get(view, self._encode)
+        else:
+            encodings = self._encode(view, prior_map)
         cells, pixels = self._crop(encodings["target_latent"].shape[-2:], sample.crop_position)
         latents = {name: encodings[name][cells].to(self.device) for name in _LATENTS}
         depth, valid, far = (
@@ -64,18 +84,27 @@ class BatchMaker:
         )
         target = normalise_depth(depth, far, tuple(encodings["depth_range"].tolist()))
         teacher = teacher_features(self.pipeline.prior, self._image(view)) if self.recipe.aligns_features else None
-        return Batch(**latents, target=target, valid=valid, far=far, teacher=teacher)
+        batch = Batch(**latents, target=target, valid=valid, far=far, teacher=teacher)
+        if "prior_map" not in encodings:
+            return batch
+        whole = encodings["prior_map"].to(self.device)
+        # The stage is a blend, so two constant maps tell what it does to any other.
+        at_0, at_1 = (self.pipeline.keep_surfaces(torch.full_like(whole, level), whole) for level in (0, 1))
+        surfaces, share = (self._fill_cells(maps[pixels]) for maps in (at_0, at_1 - at_0))
+        return replace(batch, surfaces=surfaces, outline_share=share)
 
-    def _encode(self, view: View) -> dict[str, Tensor]:
+    def _encode(self, view: View, prior_map: Tensor | None = None) -> dict[str, Tensor]:
         image = self._image(view)
         depth, valid, far = (maps.to(self.device) for maps in (view.depth, view.valid, view.far))
-        prior_map = self.pipeline.prior_map(image)
+        prior_map = self.pipeline.prior_map(image) if prior_map is None else prior_map
         fitted = range_fitted_to_prior(depth, valid, prior_map) if self.fits_prior else None
         target = normalise_depth(depth, far, fitted or view.depth_range)
         if fitted:  # The encoder sees past a cell's borders, so holes would otherwise spoil the cells around them.
             target = target.where(valid | far, prior_map)
         latents = (self.pipeline.encode(self._fill_cells(maps, "replicate")) for maps in (prior_map, image, target))
         encodings = {name: latent.contiguous() for name, latent in zip(_LATENTS, latents, strict=True)}
+        if self.pipeline.config.outline_threshold is not None:
+            encodings["prior_map"] = prior_map.contiguous()
         return encodings | {"depth_range": torch.tensor(fitted or view.depth_range, dtype=torch.float64)}
 
     def _image(self, view: View) -> Tensor:

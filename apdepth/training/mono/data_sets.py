@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from apdepth.data import load_depth_dataset
 from apdepth.data.decoding import typical_value
 from apdepth.io.roots import some_of
 from apdepth.training.fingerprints import fingerprint
+from apdepth.training.mono.label_outlines import are_sharp, count_outlines
 from apdepth.training.mono.recipe import DataSet, Recipe, ValidationSet
 from apdepth.training.mono.targets import MIN_VALID_PIXELS, quantile_range
 from apdepth.training.mono.toy_scenes import TOY_LOCATION, toy_scenes
@@ -24,6 +26,7 @@ class RecipeData:
     Attributes:
         summary: What the check found, one line a set.
         fingerprint: Changes when rows are added or removed, or when a checked row changes.
+        sharp_labels: Whether every training set has dense labels with sharp outlines.
     """
 
     training: list[Sequence[Row]]
@@ -31,23 +34,32 @@ class RecipeData:
     validation: list[tuple[ValidationSet, Sequence[Row]]]
     summary: str
     fingerprint: str
+    sharp_labels: bool
+
+
+class _Findings(NamedTuple):
+    summary: str
+    digests: list[tuple[str, ...]]
+    """Each checked row's id, with the digests of its image and its depth."""
+    sharp_labels: bool
 
 
 def open_data(recipe: Recipe) -> RecipeData:
     training = [(one, open_set(one)) for one in recipe.training_data]
     validation = [(one, open_set(one)) for one in recipe.validation_data]
     findings = [_check(one, rows, recipe) for one, rows in [*training, *validation]]
-    trained_on = {image for _, digests in findings[: len(training)] for _, image, _ in digests}
+    trained_on = {image for found in findings[: len(training)] for _, image, _ in found.digests}
     if shared := [
-        name for _, digests in findings[len(training) :] for name, image, _ in digests if image in trained_on
+        name for found in findings[len(training) :] for name, image, _ in found.digests if image in trained_on
     ]:
         raise ValueError(f"Validation must be held out, but these images are also trained on: {some_of(shared)}.")
     return RecipeData(
         training=[rows for _, rows in training],
         probabilities=[one.probability or len(rows) for one, rows in training],
         validation=validation,
-        summary="\n".join(summary for summary, _ in findings),
-        fingerprint=fingerprint([len(rows) for _, rows in training], [digests for _, digests in findings]),
+        summary="\n".join(found.summary for found in findings),
+        fingerprint=fingerprint([len(rows) for _, rows in training], [found.digests for found in findings]),
+        sharp_labels=all(found.sharp_labels for found in findings[: len(training)]),
     )
 
 
@@ -62,17 +74,15 @@ def evenly_spaced(length: int, count: int | None) -> list[int]:
     return np.linspace(0, length - 1, min(count or length, length)).astype(int).tolist()
 
 
-def _check(data_set: DataSet, rows: Sequence[Row], recipe: Recipe) -> tuple[str, list[tuple[str, ...]]]:
-    """A summary, and each checked row's id with the digests of its image and its depth.
-
-    Reading a row raises if a file is damaged, if sizes differ or if the units are implausible.
-    """
-    digests = {}
+def _check(data_set: DataSet, rows: Sequence[Row], recipe: Recipe) -> _Findings:
+    """Reading a row raises if a file is damaged, if sizes differ or if the units are implausible."""
+    digests, outlines = {}, []
 
     def measure(index: int) -> tuple[float, ...]:
         row = rows[index]
         depth, valid = row["depth"], row["valid"]
         digests[index] = row["id"], *(fingerprint(torch.from_numpy(pixels)) for pixels in (row["image"], depth))
+        outlines.append(count_outlines(depth, valid))
         usable = quantile_range(depth, valid, recipe.normalisation_quantile) is not None
         return usable, valid.mean(), row["far"].mean(), typical_value(depth, valid) or np.nan, *depth.shape
 
@@ -87,7 +97,10 @@ def _check(data_set: DataSet, rows: Sequence[Row], recipe: Recipe) -> tuple[str,
         )
     sizes = sorted({(int(width), int(height)) for width, height in zip(widths, heights, strict=True)})
     size = " to ".join(f"{width}x{height}" for width, height in sorted({sizes[0], sizes[-1]}))
-    return (
+    sharp = are_sharp(valid.mean() + far.mean(), outlines)
+    summary = (
         f"{data_set.location}: {len(rows)} samples, {len(indices)} checked, {np.count_nonzero(usable == 0)} unusable; "
-        f"{size}; {valid.mean():.1%} of pixels valid, {far.mean():.1%} far; median depth {np.nanmedian(median):.3g} m"
-    ), [digests[index] for index in indices]
+        f"{size}; {valid.mean():.1%} of pixels valid, {far.mean():.1%} far; median depth {np.nanmedian(median):.3g} m; "
+        f"{'sharp' if sharp else 'sparse or blurred'} outlines"
+    )
+    return _Findings(summary, [digests[index] for index in indices], sharp)

@@ -11,7 +11,8 @@ from apdepth.model_names import MODELS
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.publishing import publish_pipeline
 from apdepth.training.mono.data_sets import RecipeData
-from apdepth.training.mono.lora import LORA_FILE, fused_copy, save_lora
+from apdepth.training.mono.lora import LORA_FILE, save_fused
+from apdepth.training.mono.parts import Parts
 from apdepth.training.mono.recipe import Recipe
 from apdepth.training.mono.validation import Scores
 from apdepth.training.resuming import CARD_FILE
@@ -50,7 +51,7 @@ Diffusion 2 is under CreativeML Open RAIL++-M. Depth Anything V2 Base, Large and
 (CC BY-NC 4.0). The bundled `mini` was trained on non-commercial and research-only data.
 """
 _LORA_NOTE = f"""
-The U-Net here has its LoRA fused in. `{LORA_FILE}` is that LoRA alone, for `load_lora_weights` on the
+The model here has its LoRA fused in. `{LORA_FILE}` is that LoRA alone, for `load_lora_weights` on the
 model that training started from.
 """
 
@@ -60,11 +61,10 @@ class Exporter:
     pipeline: ApDepthPipeline
     recipe: Recipe
     data: RecipeData
+    parts: Parts
 
     def write(self, folder: Path, step: int, scores: Scores) -> None:
-        if self.recipe.lora_rank:
-            save_lora(self.pipeline, folder)
-        (fused_copy(self.pipeline) if self.recipe.lora_rank else self.pipeline).save_pretrained(folder)
+        save_fused(self.pipeline, folder)
         with atomic_file(folder / CARD_FILE) as scratch:
             scratch.write_text(self._card(step, scores), encoding="utf-8")
 
@@ -94,7 +94,8 @@ class Exporter:
         settings = {
             "Started from": base if base in MODELS else _hub_id(base) or "a local model",
             "Training images": " + ".join(str(len(rows)) for rows in self.data.training),
-            "Loss weights": ", ".join(weights),
+            "Trained": self.parts,
+            "The U-Net's loss weights": ", ".join(weights) if self.parts.unet else None,
             "Ramp of the weights": recipe.loss_ramp and "steps {} to {}".format(*recipe.loss_ramp),
             "Learning rate": recipe.learning_rate,
             "Decoder trained from step": recipe.decoder_start_step,

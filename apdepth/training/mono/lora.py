@@ -1,40 +1,40 @@
-"""A LoRA on the U-Net, through peft."""
+"""A LoRA on the U-Net and the prior, through peft."""
 
 import copy
 from pathlib import Path
+from typing import Any
 
-from diffusers import UNet2DConditionModel
-from peft import LoraConfig, get_peft_model_state_dict, set_peft_model_state_dict
+from peft import LoraConfig, get_peft_model_state_dict
 
-from apdepth.io.repository import read_tensors
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 
-LORA_FILE = "pytorch_lora_weights.safetensors"
+LORA_FILE, ADAPTER_NAME = "pytorch_lora_weights.safetensors", "default"
 # Attention alone is not enough: a small U-Net has next to none, and the prompt is empty.
-_TARGETS = ["conv_in", "conv1", "conv2", "conv_out", "attn1.to_q", "attn1.to_k", "attn1.to_v", "attn1.to_out.0"]
+UNET_TARGETS = ["conv_in", "conv1", "conv2", "conv_out", "attn1.to_q", "attn1.to_k", "attn1.to_v", "attn1.to_out.0"]
 
 
-def add_lora(unet: UNet2DConditionModel, rank: int, alpha: float | None) -> None:
-    """Afterwards only the LoRA's weights are trainable."""
-    unet.requires_grad_(False)
-    unet.add_adapter(LoraConfig(r=rank, lora_alpha=alpha or rank, target_modules=_TARGETS))
+def train_lora(network: Any, targets: list[str], rank: int, alpha: float | None) -> None:
+    """Add a LoRA, unless a checkpoint's is loaded. Afterwards only its weights are trainable."""
+    if not getattr(network, "peft_config", None):
+        network.add_adapter(LoraConfig(r=rank, lora_alpha=alpha or rank, target_modules=targets), ADAPTER_NAME)
+    for name, weight in network.named_parameters():
+        weight.requires_grad_("lora_" in name)
+
+
+def load_lora(pipeline: ApDepthPipeline, file: Path) -> None:
+    pipeline.load_lora_weights(str(file.parent), ADAPTER_NAME, weight_name=file.name)
 
 
 def save_lora(pipeline: ApDepthPipeline, folder: Path) -> None:
-    # Without the metadata the scale would be lost. The base's name may be a local path.
-    metadata = pipeline.unet.peft_config["default"].to_dict() | {"base_model_name_or_path": None}
-    weights = {name: tensor.contiguous() for name, tensor in get_peft_model_state_dict(pipeline.unet).items()}
-    pipeline.save_lora_weights(folder, unet_lora_layers=weights, unet_lora_adapter_metadata=metadata)
-
-
-def restore_lora(unet: UNet2DConditionModel, folder: Path) -> None:
-    weights = {name.removeprefix("unet."): tensor for name, tensor in read_tensors(folder / LORA_FILE).items()}
-    if weights.keys() != get_peft_model_state_dict(unet).keys():
-        raise ValueError(
-            f"The LoRA in {folder} adapts other layers than this run does. Pass the model that it started from as "
-            "--pretrained_model_name_or_path."
-        )
-    set_peft_model_state_dict(unet, weights)
+    arguments = {}
+    for part in pipeline.get_list_adapters():
+        network = getattr(pipeline, part)
+        factors = get_peft_model_state_dict(network, save_embedding_layers=False)
+        arguments[f"{part}_lora_layers"] = {name: tensor.contiguous() for name, tensor in factors.items()}
+        # Without the metadata the scale would be lost. The base's name may be a local path.
+        metadata = network.peft_config[ADAPTER_NAME].to_dict() | {"base_model_name_or_path": None}
+        arguments[f"{part}_lora_adapter_metadata"] = metadata
+    pipeline.save_lora_weights(folder, **arguments)
 
 
 def fuse_and_unload(pipeline: ApDepthPipeline) -> ApDepthPipeline:
@@ -43,8 +43,13 @@ def fuse_and_unload(pipeline: ApDepthPipeline) -> ApDepthPipeline:
     return pipeline
 
 
-def fused_copy(pipeline: ApDepthPipeline) -> ApDepthPipeline:
-    """Fusing and unfusing in place would round the frozen weights of a run that goes on."""
+def save_fused(pipeline: ApDepthPipeline, folder: Path) -> None:
+    """Save a complete pipeline with any LoRA fused in, and that LoRA beside it."""
+    # Fusing and unfusing in place would round the frozen weights of a run that goes on.
     duplicate = copy.copy(pipeline)
-    duplicate.unet = copy.deepcopy(pipeline.unet)
-    return fuse_and_unload(duplicate)
+    if adapted := pipeline.get_list_adapters():
+        save_lora(pipeline, folder)
+        for part in adapted:
+            setattr(duplicate, part, copy.deepcopy(getattr(pipeline, part)))
+        fuse_and_unload(duplicate)
+    duplicate.save_pretrained(folder)

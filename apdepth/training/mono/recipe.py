@@ -72,7 +72,7 @@ class Recipe(RunConfig):
     )
 
     pretrained_model_name_or_path: str = "mini"
-    """`mini`, a pipeline's folder or Hub id, or Stable Diffusion 2."""
+    """A model's name, a pipeline's folder or Hub id, or Stable Diffusion 2."""
     prior: str | None = None
     """Depth Anything V2, as a .pth file, a folder or a Hub id (unset: the model's own)."""
     start: Annotated[Literal["stable_diffusion", "trained"], AnyCase] = "trained"
@@ -110,6 +110,10 @@ class Recipe(RunConfig):
     latent_cache_dir: LocalPath | None = None
     """Where frozen encodings are kept. Runs can share it."""
 
+    adapt_prior: bool = False
+    """Train the prior too, if it descends from that of mini or large."""
+    train_unet: bool | None = None
+    """Whether the U-Net trains (unset: always, except that beside an adapted prior it needs sharp labels)."""
     loss_weights: LossWeights
     loss_ramp: tuple[NonNegativeInt, PositiveInt] | None = None
     """The steps between which the loss weights move from their first to their second value."""
@@ -121,11 +125,11 @@ class Recipe(RunConfig):
     optimizer: Annotated[Literal["adam", "muon"], AnyCase] = "adam"
     """adam, or muon, which trains a small U-Net from scratch in fewer steps."""
     lora_rank: PositiveInt | None = None
-    """Train a LoRA of this rank in place of the U-Net's own weights."""
+    """Train a LoRA of this rank in place of the networks' own weights."""
     lora_alpha: PositiveFloat | None = None
     """The LoRA is scaled by lora_alpha / lora_rank (unset: by 1)."""
     gradient_checkpointing: bool = False
-    """Recompute the U-Net's activations, to save memory."""
+    """Recompute activations, to save memory."""
 
     @validator(mode="after")
     def _check_combinations(self) -> Self:
@@ -153,6 +157,9 @@ class Recipe(RunConfig):
                 trains_decoder and not any(any(pairs[name]) for name in PIXEL_TERMS)
             ),
             "a LoRA cannot hold a trained decoder. Pass --decoder_start_step none.": trains_decoder and self.lora_rank,
+            "train_unet false needs adapt_prior, and excludes decoder_start_step.": (
+                self.train_unet is False and (trains_decoder or not self.adapt_prior)
+            ),
             "lora_alpha needs lora_rank.": self.lora_alpha and not self.lora_rank,
             "alignment_loss compares whole images, so it excludes crop_size.": self.aligns_features and self.crop_size,
             "this recipe starts from Stable Diffusion, so it takes no init_checkpoint. Use finetune.yaml, or pass "

@@ -8,8 +8,9 @@ from apdepth.io.repository import Repository
 from apdepth.model_names import find_named
 from apdepth.mono.building import from_stable_diffusion, tiny_pipeline
 from apdepth.mono.loading import load
-from apdepth.mono.pipeline_apdepth import ApDepthPipeline
-from apdepth.training.mono.lora import LORA_FILE, fuse_and_unload
+from apdepth.mono.pipeline_apdepth import FORMAT_VERSION, ApDepthPipeline
+from apdepth.training.mono.bases import records_its_base, require_own_base
+from apdepth.training.mono.lora import LORA_FILE, fuse_and_unload, load_lora
 from apdepth.training.mono.recipe import Recipe
 
 TINY_MODEL = "tiny-random"
@@ -17,22 +18,60 @@ _STABLE_DIFFUSION_2_WIDTH = 1024
 _load = partial(load, device="cpu", tuned=False)  # The tuning is for inference.
 
 
-def starting_pipeline(recipe: Recipe, resumed: Path | None) -> ApDepthPipeline:
-    """The base model on the CPU, under the weights of the `resumed` checkpoint or else of `init_checkpoint`."""
+def starting_pipeline(recipe: Recipe, resumed: Path | None, checked: bool = True) -> ApDepthPipeline:
+    """The base model on the CPU, under the weights of the `resumed` checkpoint or else of `init_checkpoint`.
+
+    A resumed LoRA is loaded and not fused. Unless `checked`, a checkpoint of format 1 is joined to any base.
+    """
     hide_loading_bars()
-    initial = recipe.init_checkpoint
-    weights = resumed if resumed and not recipe.lora_rank else initial
-    if weights is None:
+    if resumed is None:
+        pipeline = _initial(recipe, checked)
+    elif recipe.lora_rank:
+        pipeline = _with_lora(_initial(recipe, checked), resumed, checked)
+    elif (resumed / "prior").is_dir():
+        pipeline = _load(resumed)
+    else:
+        pipeline = _with_frozen_prior(recipe, resumed, checked)
+    pipeline.register_to_config(format_version=FORMAT_VERSION)
+    return pipeline
+
+
+def _initial(recipe: Recipe, checked: bool) -> ApDepthPipeline:
+    folder = recipe.init_checkpoint
+    if folder is None:
         return _base(recipe)
-    checkpoint = Repository(weights)
-    if not checkpoint.has("unet") and checkpoint.find(LORA_FILE):
-        pipeline = _base(recipe)
-        pipeline.load_lora_weights(str(weights), weight_name=LORA_FILE)
-        return fuse_and_unload(pipeline)
-    if "empty_prompt" not in (checkpoint.read_json("model_index.json") or {}):  # The authors' layout.
-        return _load(weights, recipe.prior, base=recipe.pretrained_model_name_or_path)
-    own_prior = initial / "prior" if initial and (initial / "prior").is_dir() else None
-    return _load(weights, recipe.prior or own_prior or _base(recipe).prior)
+    if _holds_only_a_lora(folder):
+        return fuse_and_unload(_with_lora(_base(recipe), folder, checked))
+    if "empty_prompt" not in (Repository(folder).read_json("model_index.json") or {}):  # The authors' layout.
+        return _load(folder, recipe.prior, base=recipe.pretrained_model_name_or_path)
+    if records_its_base(folder) and not (folder / "prior").is_dir():
+        return _with_frozen_prior(recipe, folder, checked)
+    return _load(folder, recipe.prior)
+
+
+def _holds_only_a_lora(folder: Path) -> bool:
+    return (folder / LORA_FILE).exists() and not (folder / "unet").exists()
+
+
+def _with_lora(pipeline: ApDepthPipeline, checkpoint: Path, checked: bool) -> ApDepthPipeline:
+    if checked:
+        require_own_base(pipeline, checkpoint)
+    load_lora(pipeline, checkpoint / LORA_FILE)
+    return pipeline
+
+
+def _with_frozen_prior(recipe: Recipe, checkpoint: Path, checked: bool) -> ApDepthPipeline:
+    initial = recipe.init_checkpoint
+    if initial and _holds_only_a_lora(initial):
+        prior = _initial(recipe, checked).prior
+    elif initial and (initial / "prior").is_dir():
+        prior = recipe.prior or initial / "prior"
+    else:
+        prior = recipe.prior or _base(recipe).prior
+    pipeline = _load(checkpoint, prior)
+    if checked:
+        require_own_base(pipeline, checkpoint)
+    return pipeline
 
 
 def _base(recipe: Recipe) -> ApDepthPipeline:

@@ -1,0 +1,102 @@
+"""Joins a checkpoint or a LoRA to the weights that it needs, in a folder that depends on no model's name."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from apdepth.io.atomic import atomic_folder
+from apdepth.io.progress import hide_loading_bars
+from apdepth.mono.loading import load
+from apdepth.mono.standalone import forget_origin
+from apdepth.stereo.loading import load_stereo
+from apdepth.training.checkpoints import STATE_FILE, list_checkpoints, read_state, write_state
+from apdepth.training.config import write_config
+from apdepth.training.fingerprints import fingerprint
+from apdepth.training.mono.bases import FORMAT_1_INPUT, PRIOR_DIGEST_FILE
+from apdepth.training.mono.lora import LORA_FILE, load_lora, save_fused, save_lora
+from apdepth.training.mono.recipe import Recipe
+from apdepth.training.mono.starting import starting_pipeline
+from apdepth.training.resuming import CONFIG_FILE
+from apdepth.training.stereo.recipe import StereoRecipe
+from apdepth.training.stereo.starting import starting_model
+
+_EARLIER_MINI, _BASE = "mini-0.2", "base"
+
+
+def upgrade(source: Path, output_dir: Path, model: str | None, prior: str | None, checked: bool = True) -> str:
+    """Write `output_dir`, and return what to do with it. A run's folder stands for its latest checkpoint."""
+    hide_loading_bars()
+    source, output_dir = source.expanduser(), output_dir.expanduser()
+    checkpoint = next(reversed(list_checkpoints(source).values()), source)
+    lora = source if source.is_file() else source / LORA_FILE
+    if (checkpoint / STATE_FILE).is_file():
+        script = _upgrade_run(checkpoint, output_dir, model, prior, checked)
+        return (
+            f"{output_dir} is a complete model. To train on:\n"
+            f"  accelerate launch training/{script} --config {output_dir / CONFIG_FILE} --resume_from_checkpoint latest"
+        )
+    if not lora.is_file():
+        raise FileNotFoundError(f"{source} holds no checkpoint and no LoRA. A complete model needs no upgrade.")
+    with atomic_folder(output_dir) as scratch:
+        pipeline = load(model or _EARLIER_MINI, prior, "cpu", tuned=False)
+        load_lora(pipeline, lora)
+        save_fused(pipeline, scratch)
+    return f"{output_dir} is a complete model: {model or _EARLIER_MINI} with the LoRA fused in."
+
+
+def _upgrade_run(checkpoint: Path, output_dir: Path, model: str | None, prior: str | None, checked: bool) -> str:
+    """Returns the name of the run's trainer."""
+    state = read_state(checkpoint)
+    settings, is_stereo = state["config"], "objective" in state["config"]
+    if is_stereo and prior:
+        raise ValueError(f"{checkpoint} is a stereo model's, which takes no --prior.")
+    if model:
+        settings["pretrained_model_name_or_path"] = model
+        # An init_checkpoint that is a whole model would take the place of `model`.
+        if is_stereo or not Path(settings["init_checkpoint"] or "", STATE_FILE).exists():
+            settings["init_checkpoint"] = None
+    elif state["format_version"] == 1 and settings["pretrained_model_name_or_path"] == "mini":
+        settings["pretrained_model_name_or_path"] = _EARLIER_MINI
+    if prior:
+        settings["prior"] = prior
+
+    with atomic_folder(output_dir) as scratch:
+        copy = shutil.copytree(checkpoint, scratch / f"checkpoint-{state['step']}")
+        if is_stereo:
+            _complete_stereo(checkpoint, state, scratch)
+        else:
+            _complete_mono(checkpoint, state, scratch, copy, checked)
+        start = output_dir / _BASE if (scratch / _BASE).exists() else output_dir
+        settings |= {"pretrained_model_name_or_path": str(start.resolve()), "init_checkpoint": None}
+        settings["output_dir"] = str(output_dir.resolve())
+        write_state(copy, state)
+        write_config(scratch / CONFIG_FILE, (StereoRecipe if is_stereo else Recipe).model_validate(settings))
+    return "train_stereo.py" if is_stereo else "train_sdwt.py"
+
+
+def _complete_mono(checkpoint: Path, state: dict[str, Any], folder: Path, copy: Path, checked: bool) -> None:
+    recipe = Recipe.model_validate(state["config"])
+    pipeline = starting_pipeline(recipe, checkpoint, checked)
+    save_fused(pipeline, folder)
+    if recipe.lora_rank:
+        save_lora(pipeline, copy)
+        pipeline.unload_lora_weights()
+        pipeline.save_pretrained(folder / _BASE)
+    else:
+        pipeline.prior.save_pretrained(copy / "prior")
+        forget_origin(copy)
+        (copy / PRIOR_DIGEST_FILE).unlink(missing_ok=True)
+    state["inputs"].pop(FORMAT_1_INPUT, None)
+    state["config"] |= {"start": "trained", "prior": None}
+
+
+def _complete_stereo(checkpoint: Path, state: dict[str, Any], folder: Path) -> None:
+    recipe = StereoRecipe.model_validate(state["config"])
+    if recipe.anchor_weight:
+        anchor, _ = starting_model(recipe, None)
+        if fingerprint(anchor.state_dict()) != state["inputs"]["the anchor"]:
+            raise ValueError(
+                f"{checkpoint} is anchored to other weights. Pass the model that it started from as --model."
+            )
+        anchor.save_pretrained(folder / _BASE)
+    load_stereo(checkpoint, "cpu", trust_remote_code=recipe.trust_remote_code, tuned=False).save_pretrained(folder)

@@ -1,0 +1,116 @@
+"""Files that apdepth 0.2.0 wrote: runs of two steps as they were after the first, and the weights they ended with."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from accelerate.state import AcceleratorState
+from safetensors.torch import load_file
+
+import apdepth
+from apdepth.cli import main
+from apdepth.model_names import MODELS, STEREO_MODELS
+from apdepth.training.mono.lora import LORA_FILE
+from tests.training.runs import changed, contents, train, weights
+from training import train_stereo
+
+
+@pytest.fixture
+def old(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).parent / "fixtures/format_1.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    yield tmp_path
+    AcceleratorState._reset_state(reset_partial_state=True)
+
+
+@pytest.fixture
+def renamed(old, monkeypatch):
+    """The runs started from `mini`, which now means other weights of the same shapes. The old ones are `mini-0.2`."""
+    pipeline, stereo = apdepth.load("base", device="cpu"), apdepth.load_stereo("stereo_base", "cpu")
+    for network in (pipeline.prior, pipeline.unet, stereo):
+        next(network.parameters()).data += 0.01
+    pipeline.save_pretrained("new")
+    stereo.save_pretrained("stereo_new")
+    for models, prefix in [(MODELS, ""), (STEREO_MODELS, "stereo_")]:
+        for name, folder in [("mini", "new"), ("mini-0.2", "base")]:
+            monkeypatch.setitem(models, name, replace(models[name], location=old / f"{prefix}{folder}"))
+    for path in [*old.glob("*/config.yaml"), *old.glob("*/*/training_state.json")]:
+        text = path.read_text().replace("stereo_base", "base")
+        path.write_text(text.replace('path": "base"', 'path": "mini"').replace("path: base", "path: mini"))
+    return old
+
+
+def resume(folder, **changes):
+    return train(Path(folder), Path(folder, "config.yaml"), resume_from_checkpoint="latest", **changes)
+
+
+def assert_same_update(found, expected, start):
+    """Another processor rounds otherwise, and Adam magnifies that where a gradient is nearly 0."""
+    gap, update = (sum((expected[name] - other[name]).abs().sum() for name in expected) for other in (found, start))
+    assert gap < 0.03 * update
+
+
+@pytest.mark.parametrize("run", ["full", "lora"])
+def test_a_run_resumes_unchanged_on_its_own_base(old, run):
+    expected = weights(old / run, ["unet"])
+    assert_same_update(weights(resume(run), ["unet"]), expected, weights(old / "base", ["unet"]))
+
+
+@pytest.mark.parametrize("run", ["full", "lora"])
+def test_a_run_of_the_old_mini_is_refused_until_it_is_upgraded(renamed, run):
+    before, checkpoint = contents(renamed / run), renamed / run / "checkpoint-1"
+    with pytest.raises(ValueError, match="apdepth upgrade"):
+        resume(run)
+    with pytest.raises(ValueError, match="apdepth upgrade"):
+        train(Path("joined"), Path(run, "config.yaml"), init_checkpoint=checkpoint, max_train_steps=0)
+    assert main(["upgrade", run, "--model", "mini", "--output_dir", "whole"]) == 1 and not Path("whole").exists()
+
+    assert main(["upgrade", run, "--output_dir", "whole"]) == 0
+    assert contents(renamed / run) == before
+    assert not changed(weights(Path("whole"), ["prior", "vae"]), weights(renamed / "base", ["prior", "vae"]))
+    start = weights(renamed / "base", ["unet"])
+    assert changed(weights(Path("whole"), ["unet"]), start)
+    shutil.rmtree("base")
+    assert_same_update(weights(resume("whole"), ["unet"]), weights(renamed / run, ["unet"]), start)
+
+
+def test_a_base_that_differs_in_the_last_bit_can_be_vouched_for(old):
+    pipeline = apdepth.load("base", device="cpu")
+    for weight in pipeline.prior.parameters():
+        weight.data = weight.data.nextafter(torch.tensor(9.0))
+    pipeline.save_pretrained("base")
+    assert main(["upgrade", "lora/checkpoint-1", "--output_dir", "whole"]) == 1
+    assert main(["upgrade", "lora/checkpoint-1", "--output_dir", "whole", "--unchecked"]) == 0
+    assert (resume("whole") / "checkpoint-2").exists()
+
+
+def test_an_anchored_stereo_run_is_refused_until_it_is_upgraded(renamed):
+    def resume_stereo(folder):
+        train_stereo.main(["--config", f"{folder}/config.yaml", "--resume_from_checkpoint", "latest"])
+
+    with pytest.raises(ValueError, match=r"(?s)the anchor was.*apdepth upgrade"):
+        resume_stereo("stereo")
+    assert main(["upgrade", "stereo", "--model", "mini", "--output_dir", "whole"]) == 1
+    assert main(["upgrade", "stereo", "--output_dir", "whole"]) == 0
+    shutil.rmtree("stereo_base")
+    resume_stereo("whole")
+    assert_same_update(
+        *(load_file(f"{folder}/model.safetensors") for folder in ("whole", "stereo", "stereo/checkpoint-1"))
+    )
+
+
+def test_a_bare_lora_of_the_real_mini_needs_the_old_weights(old):
+    mini = apdepth.load("mini", device="cpu", tuned=False)
+    with pytest.raises(ValueError, match=r"mini-0\.2"):
+        mini.load_lora_weights("mini_lora")
+    assert main(["upgrade", f"mini_lora/{LORA_FILE}", "--output_dir", "whole"]) == 0
+    with pytest.raises(ValueError, match="trained with another prior"):
+        mini.load_lora_weights("whole")
+
+    factors, start = load_file(f"mini_lora/{LORA_FILE}"), weights(MODELS["mini-0.2"].location, ["unet"])
+    up, down = (factors[f"unet.conv_in.lora_{name}.weight"] for name in "BA")
+    change = weights(Path("whole"), ["unet"])["unet.conv_in.weight"] - start["unet.conv_in.weight"]
+    torch.testing.assert_close(change, up * down, atol=2e-6, rtol=0)
+    assert change.abs().max() > 2e-5
