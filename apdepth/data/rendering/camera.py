@@ -18,8 +18,8 @@ def develop(rng: Generator, grain: Generator, colour: np.ndarray, depth: np.ndar
         colour = colour + behind * (cv2.GaussianBlur(colour * behind, (0, 0), sigma) / weight - colour)
     colour = cv2.GaussianBlur(colour, (0, 0), rng.uniform(0.45, 0.9))
     colour = cv2.transform(colour, np.diag(rng.uniform(0.8, 1.2) * rng.normal(1, 0.04, 3)))
-    colour += grain.standard_normal((*depth.shape, 1), np.float32) * float(rng.uniform(0, 0.015))
-    return _to_bytes(colour)
+    noise = grain.standard_normal((*depth.shape, 1), np.float32) * float(rng.uniform(0, 0.015))
+    return _to_bytes(colour + noise)
 
 
 def cheap_grey_views(rng: Generator, views: list[np.ndarray]) -> list[np.ndarray]:
@@ -35,11 +35,11 @@ def cheap_grey_views(rng: Generator, views: list[np.ndarray]) -> list[np.ndarray
     results = []
     for grey in greys:
         radius_squared = (x - rng.normal(0, 0.06)) ** 2 + (y - rng.normal(0, 0.06)) ** 2
-        light = grey**power * exposure * rng.normal(1, 0.04) * (1 - vignetting * radius_squared)
+        light: np.ndarray = grey**power * exposure * rng.normal(1, 0.04) * (1 - vignetting * radius_squared)
         light = cv2.GaussianBlur(light.astype(np.float32), (0, 0), rng.uniform(0.2, 0.7))
         light += sharpening * (light - cv2.GaussianBlur(light, (0, 0), 1.2))
         # The camera's denoiser leaves clumps, which a matcher could take for texture.
-        noise = cv2.GaussianBlur(rng.standard_normal(grey.shape, np.float32), (0, 0), noise_size)
+        noise = cv2.GaussianBlur(rng.standard_normal((height, width), np.float32), (0, 0), noise_size)
         light += noise * (noise_level / noise.std()) * np.sqrt(0.5 + light.clip(0, 1))
         results.append(cv2.cvtColor(_to_bytes(light), cv2.COLOR_GRAY2RGB))
     return results
