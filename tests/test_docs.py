@@ -23,8 +23,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 RUN_ELSEWHERE = {"stereo-extending.md"}  # tests/stereo runs that page as one program.
 NEEDS_MORE = re.compile(
     r"developy|vitg|depth-anything/|\.tar|\bdata/|data_scene_flow|eval_data"
-    r"|output/(mini|stereo)|configs/(mini/|prior/|bundled/)|model-final|--multi_gpu|publish\.py|apdepth export|benchmarks"
-    r"|for row in dataset|geometry\.undo"
+    r"|output/(mini|stereo)|configs/(mini/|prior/|bundled/)|model-final|--multi_gpu|publish\.py|apdepth export"
+    r"|benchmarks|for row in dataset|geometry\.undo"
 )
 """A large download, a GPU, an account or minutes of work. Such an `apdepth` command is still parsed."""
 
