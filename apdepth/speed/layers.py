@@ -31,7 +31,7 @@ def _keeps_size(layer: nn.Conv2d) -> bool:
 
 def winograd_tile(layer: nn.Conv2d, maps: Tensor, doubled: bool = False) -> int | None:
     height, width = (side * (1 + doubled) for side in maps.shape[2:])
-    return winograd.best_tile(layer.weight, height, width, doubled, layer.dilation[0])
+    return winograd.best_tile(layer.in_channels, layer.out_channels, height, width, doubled, layer.dilation[0])
 
 
 def is_fusable(layer: nn.Module, maps: Tensor) -> bool:
@@ -81,7 +81,7 @@ class TunedConv2d(nn.Conv2d):
             return super().forward(input)
         # The other ways first rearrange the weights, which a small map does not repay.
         few = 2 * self.out_channels if self.kernel_size == (1, 1) else min(self.out_channels // 2, _FEW_PIXELS)
-        if self.dilation == (1, 1) and input[:, 0].numel() <= few * math.prod(self.stride):
+        if self.dilation == (1, 1) and input.numel() // self.in_channels <= few * math.prod(self.stride):
             return self._as_product(input)
         if _keeps_size(self) and (tile := winograd_tile(self, input)):
             if (gap := self.dilation[0]) > 1:

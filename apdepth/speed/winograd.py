@@ -5,6 +5,7 @@ It works on channels-last maps in bands of rows that stay in the cache, so a cal
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -32,9 +33,9 @@ def _mosaic_side(side: int, gap: int) -> int:
     return side if gap == 1 else (math.ceil(side / gap) + 1) * gap
 
 
-def best_tile(weight: Tensor, height: int, width: int, doubled: bool = False, gap: int = 1) -> int | None:
+@lru_cache(1024)
+def best_tile(inputs: int, outputs: int, height: int, width: int, doubled: bool = False, gap: int = 1) -> int | None:
     """The cheapest tile for results of this size, or `None` if the direct way is cheaper still."""
-    outputs, inputs = weight.shape[:2]
     overhead = 2 if kernels.has_avx512() else 1  # Its products are twice as fast, and its memory is not.
 
     def cost(tile: int | None) -> float:
@@ -51,11 +52,14 @@ def best_tile(weight: Tensor, height: int, width: int, doubled: bool = False, ga
     return min((None, 2, 4, 6), key=cost)
 
 
+def _start(space: Tensor, *shape: int) -> Tensor:
+    return space[: math.prod(shape)].view(shape)
+
+
 def _multiply(matrix: Tensor, batch: Tensor, space: Tensor) -> Tensor:
     """`matrix @ batch`, written at the start of the flat `space`. A batch of small matrices is the fastest form."""
     count, _, columns = batch.shape
-    out = space[: count * len(matrix) * columns].view(count, len(matrix), columns)
-    return torch.bmm(matrix.expand(count, -1, -1), batch, out=out)
+    return torch.bmm(matrix.expand(count, -1, -1), batch, out=_start(space, count, matrix.shape[0], columns))
 
 
 def _weight_chunks(weight: Tensor, matrix: Tensor, step: int) -> Iterator[tuple[slice, Tensor]]:
@@ -81,17 +85,20 @@ class _Band:
 
     def transform(self, rows: int) -> Tensor:
         """From `pixels` to points x tiles x channels."""
-        channels = self.pixels.shape[2]
-        tiles = self.first[: rows * self.columns * self.points**2 * channels].view(rows, -1)
-        for row, space in enumerate(tiles):
-            strip = self.pixels[row * self.stride : row * self.stride + self.window].transpose(0, 1)
-            strip = _multiply(self.matrices.inputs, strip, self.second).flatten(1)
-            _multiply(self.matrices.inputs, strip.unfold(0, self.window, self.stride).mT, space)
+        matrix, (_, width, channels) = self.matrices.inputs, self.pixels.shape
+        strips = self.pixels.unfold(0, self.window, self.stride)[:rows].mT
+        halfway = _start(self.second, width, self.points, channels)
+        windows = halfway.flatten(1).unfold(0, self.window, self.stride).mT
+        tiles = _start(self.first, rows, self.columns, self.points, self.points * channels)
+        down, across = matrix.expand(width, -1, -1), matrix.expand(self.columns, -1, -1)
+        for strip, out in zip(strips, tiles, strict=True):
+            torch.bmm(down, strip, out=halfway)
+            torch.bmm(across, windows, out=out)
         return tiles.view(-1, self.points**2, channels).transpose(0, 1)
 
     def convolve(self, rows: int, weights: Iterable[tuple[slice, Tensor]], bias: Tensor | None, out: Tensor) -> None:
         tiles, (height, width, _) = self.transform(rows), out.shape
-        products = self.second[: tiles[..., 0].numel() * self.outputs].view(*tiles.shape[:2], -1)
+        products = _start(self.second, *tiles.shape[:2], self.outputs)
         for channels, chunk in weights:
             kernels.batched_linear(tiles, chunk, products[..., channels])
         if bias is not None:

@@ -69,8 +69,11 @@ class MonodepthNet(nn.ModuleDict):
             if stage <= 4:
                 self[f"get_disp{stage}"] = FlowHead(width)
 
+    def stem(self, views: Tensor) -> Tensor:
+        return F.elu(self["conv1"](views))
+
     def forward(self, first: Tensor, second: Tensor) -> Pyramid:
-        skips = [F.elu(self["conv1"](torch.cat([first, second], 1)))]
+        skips = [self.stem(torch.cat([first, second], 1))]
         skips.append(F.max_pool2d(skips[0], 3, 2, 1))
         for layer in (1, 2, 3, 4):
             skips.append(self[f"layer{layer}"](skips[-1]))

@@ -8,14 +8,19 @@ from torch import Tensor
 
 from apdepth.speed.kernels import is_plain_cpu_inference
 from apdepth.speed.layers import convolve_doubled, convolve_joined, is_fusable
-from apdepth.stereo.modeling_bridgedepthflow import Bottleneck, UpStage
+from apdepth.stereo.modeling_bridgedepthflow import Bottleneck, MonodepthNet, UpStage
 from apdepth.stereo.modeling_unos import DecoderBlock
 from apdepth.stereo.stereo_ops import lrelu
 
 
 def _elu_(values: Tensor) -> Tensor:
     """torch's ELU calls expm1, which takes twice as long as all of this."""
-    return torch.maximum(values, values.clamp(max=0).mul_(math.log2(math.e)).exp2_().sub_(1), out=values)
+    return torch.maximum(values, (values * math.log2(math.e)).clamp_(max=0).exp2_().sub_(1), out=values)
+
+
+class TunedMonodepthNet(MonodepthNet):
+    def stem(self, views: Tensor) -> Tensor:
+        return _elu_(self["conv1"](views)) if is_plain_cpu_inference(views) else super().stem(views)
 
 
 class TunedBottleneck(Bottleneck):

@@ -43,9 +43,9 @@ def test_winograd_at_any_shape_band_and_thread_count(monkeypatch, seed):
 
 
 def test_winograd_is_chosen_for_wide_layers_alone():
-    assert winograd.best_tile(torch.empty(256, 256, 3, 3, device="meta"), 240, 320) == 6
-    assert winograd.best_tile(torch.empty(1280, 1280, 3, 3, device="meta"), 15, 20) in (2, 4)
-    assert winograd.best_tile(torch.empty(16, 16, 3, 3, device="meta"), 480, 640) is None
+    assert winograd.best_tile(256, 256, 240, 320) == 6
+    assert winograd.best_tile(1280, 1280, 15, 20) in (2, 4)
+    assert winograd.best_tile(16, 16, 480, 640) is None
 
 
 LAYERS = {
