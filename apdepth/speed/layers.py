@@ -97,7 +97,12 @@ class TunedConv3d(nn.Conv3d):
         has_kernel = torch.backends.mkldnn.is_available() and _is_ordinary(self)
         if not (has_kernel and input.ndim == 5 and kernels.is_plain_cpu_inference(input)):
             return super().forward(input)
-        return torch.mkldnn_convolution(input, self.weight, self.bias, self.padding, self.stride, self.dilation, 1)
+        # A volume whose last two axes are stored the other way round stays so.
+        axes = (0, 2, 1) if input.stride(3) < input.stride(4) else (0, 1, 2)
+        order = (0, 1, *(2 + axis for axis in axes))
+        settings = ([values[axis] for axis in axes] for values in (self.padding, self.stride, self.dilation))
+        result = torch.mkldnn_convolution(input.permute(order), self.weight.permute(order), self.bias, *settings, 1)
+        return result.permute(order)
 
 
 class TunedGroupNorm(nn.GroupNorm):

@@ -160,8 +160,9 @@ def _peak(logits: Tensor) -> tuple[Tensor, Tensor]:
     """Disparity in pixels and its probability, Bx1xhxw each. Averaging near the peak alone keeps edges sharp."""
     centre = logits.max(-1, keepdim=True).indices.clamp(_PEAK_RADIUS, logits.shape[-1] - 1 - _PEAK_RADIUS)
     levels = centre + torch.arange(-_PEAK_RADIUS, _PEAK_RADIUS + 1, device=logits.device)
-    disparity = (logits.gather(-1, levels).float().softmax(-1) * levels).sum(-1) * DISPARITY_STEP
-    return disparity[:, None], logits.detach().softmax(-1).gather(-1, levels).sum(-1)[:, None]
+    near = logits.gather(-1, levels).float().movedim(-1, 1).contiguous()  # A short last axis is slow to reduce.
+    disparity = (near.softmax(1) * levels.movedim(-1, 1)).sum(1, keepdim=True) * DISPARITY_STEP
+    return disparity, logits.detach().softmax(-1).gather(-1, levels).sum(-1)[:, None]
 
 
 class Enlarger(nn.Module):

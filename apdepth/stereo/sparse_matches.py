@@ -6,10 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from apdepth.speed.buffers import new_floats
 from apdepth.stereo.stereo_ops import resize_view
 
-_COARSE_PIXELS, _CORNERS = 30_000, 256
+_COARSE_PIXELS, _CORNERS, _CORNERS_AT_ONCE = 30_000, 256, 96
 _COARSE_RADIUS, _FINE_RADIUS, _PEAK_RADIUS = 4, 7, 2
 _FLAT = 0.004
 """A patch whose grey values spread less than this is noise."""
@@ -51,21 +50,24 @@ def _corners(image: Tensor) -> Tensor:
     return _position(index.flatten(), strength.shape[1]) + _COARSE_RADIUS
 
 
-def _match_anywhere(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-    corners = _corners(left)
-    candidates = _every_descriptor(right, _COARSE_RADIUS)
-    wanted = _descriptors(_patches(left, corners, _COARSE_RADIUS))
-    similarity = new_floats(*candidates.shape[:2], len(corners))
-    torch.bmm(candidates, wanted.T.expand(len(candidates), -1, -1), out=similarity)
+def _search(wanted: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each of the NxC descriptors is best among the HxWxC candidates, and whether it is clearly so."""
+    similarity = torch.bmm(candidates, wanted.T.expand(len(candidates), -1, -1))
     # Finding the row first is several times quicker than one search with indices.
-    row_bests, each = similarity.amax(1), torch.arange(len(corners))
+    row_bests, each = similarity.amax(1), torch.arange(len(wanted))
     best, rows = row_bests.max(0)
     found = torch.stack([rows, similarity[rows, :, each].argmax(1)], 1)
     near_rows = (rows[:, None] + torch.arange(-_PEAK_RADIUS, _PEAK_RADIUS + 1)).clamp(0, len(similarity) - 1)
     on_peak = (torch.arange(similarity.shape[1]) - found[:, 1:]).abs() <= _PEAK_RADIUS
     beside_peak = similarity[near_rows, :, each[:, None]].masked_fill_(on_peak[:, None], -1)
     rival = row_bests.T.scatter(1, near_rows, beside_peak.amax(2)).amax(1)
-    sure = (best > _LEAST_SIMILARITY) & (1 - best < _DISTINCTNESS * (1 - rival))
+    return found, (best > _LEAST_SIMILARITY) & (1 - best < _DISTINCTNESS * (1 - rival))
+
+
+def _match_anywhere(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    corners, candidates = _corners(left), _every_descriptor(right, _COARSE_RADIUS)
+    groups = _descriptors(_patches(left, corners, _COARSE_RADIUS)).split(_CORNERS_AT_ONCE)
+    found, sure = map(torch.cat, zip(*(_search(wanted, candidates) for wanted in groups), strict=True))
     return corners[sure], found[sure] + _COARSE_RADIUS
 
 

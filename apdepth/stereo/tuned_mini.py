@@ -19,14 +19,12 @@ from apdepth.stereo.modeling_mini_stereo import Aggregator, Enlarger, Hourglass,
 
 _BLOCK = 8
 """Neighbouring left pixels that are compared with one window of right pixels."""
-_BAND_ROWS = 8
+_BAND_ROWS = 12
 """For each thread, at a quarter of the resolution."""
 
 
 def _in_bands(step: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     """`step(*inputs)` for a step that treats each pair of rows alone. Rows are axis 1, counted in the last input."""
-    if not is_plain_cpu_inference(inputs[-1]):
-        return step(*inputs)
     height, rows = inputs[-1].shape[1], _BAND_ROWS * torch.get_num_threads()
 
     def band(values: Tensor, top: int) -> Tensor:
@@ -61,10 +59,17 @@ class TunedMatcher(Matcher):
 
 
 class TunedAggregator(Aggregator):
+    """It stores voxels with their levels before their columns, since oneDNN is faster along a long last axis."""
+
     def to_voxels(self, similarity: Tensor) -> Tensor:
-        return _in_bands(super().to_voxels, similarity)
+        plain = super().to_voxels
+        if not is_plain_cpu_inference(similarity):
+            return plain(similarity)
+        return _in_bands(lambda band: plain(band).transpose(2, 3), similarity).transpose(2, 3)
 
     def to_logits(self, volume: Tensor, similarity: Tensor, trust: Tensor) -> Tensor:
+        if not is_plain_cpu_inference(similarity):
+            return super().to_logits(volume, similarity, trust)
         return _in_bands(super().to_logits, volume, similarity, trust)
 
 
@@ -73,12 +78,12 @@ class TunedHourglass(Hourglass):
         if not (is_plain_cpu_inference(coarse) and are_plain(self.up)):
             return super().enlarge(coarse)
         count, _, height, width, depth = coarse.shape
-        volume = new_floats(count, height, 2, width, 2, depth, self.up.out_features // 4)
-        weights, biases = self.up.weight.unflatten(0, (2, 2, -1)), self.up.bias.view(2, 2, -1)
-        for row, column in product(range(2), repeat=2):
-            part = linear(coarse.movedim(1, -1), weights[row, column])
-            torch.add(part, biases[row, column], out=volume[:, :, row, :, column])
-        return volume.view(count, 2 * height, 2 * width, 2 * depth, -1).movedim(-1, 1)
+        volume = new_floats(count, height, 2, depth, 2, width, self.up.out_features // 4)
+        weights, biases = self.up.weight.unflatten(0, (2, 2, 2, -1)), self.up.bias.view(2, 2, 2, -1)
+        for row, level in product(range(2), repeat=2):
+            part = linear(coarse.permute(0, 2, 4, 3, 1), weights[row, :, level].flatten(0, 1))
+            torch.add(part, biases[row, :, level].flatten(), out=volume[:, :, row, :, level])
+        return volume.view(count, 2 * height, 2 * depth, 2 * width, -1).permute(0, 4, 1, 3, 2)
 
 
 class TunedEnlarger(Enlarger):
