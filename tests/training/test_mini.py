@@ -19,8 +19,8 @@ def test_the_scripts_make_a_bundle_that_converts(tmp_path, monkeypatch):
         "prior/rooms": "patch_counts: [20]\ninput_patches: 20\nsources: [{location: scenes}]",
         "prior/mini": "patch_counts: [20]\ninput_patches: 20\nlora_first_block: 11\ninitial_head: teacher\n"
         "sources: [{location: taught}]",
-        "mini/vae": "sources: [{location: scenes}]",
-        "mini/unet": "patch_sizes: [32, 48]\nbfloat16: false\nsources: [{location: scenes, estimate: true}]",
+        "mini/vae": "workers: 0\nsources: [{location: scenes}]",
+        "mini/unet": "patch_sizes: [32, 48]\nworkers: 0\nsources: [{location: scenes, estimated_share: 0.5}]",
     }
     for name, change in changes.items():
         parent = ROOT / f"training/configs/{name}.yaml"
