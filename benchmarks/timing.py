@@ -4,7 +4,7 @@ import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import psutil
@@ -50,9 +50,11 @@ def interleave(jobs: Mapping[str, Callable[[], object]], repeats: int = 5, warmu
     """Seconds of wall time per call of each job."""
     seconds: dict[str, list[float]] = {name: [] for name in jobs}
     memory: dict[str, list[int]] = {name: [] for name in jobs}
-    for _ in range(warmups + repeats):
+    for turn in range(warmups + repeats):
         for name, job in jobs.items():
-            with _watch_memory(memory[name]):
+            # The watcher's thread takes a core from the job now and then, so it keeps to the warm-up if there is one.
+            is_watched = turn < warmups or not warmups or torch.cuda.is_initialized()
+            with _watch_memory(memory[name]) if is_watched else nullcontext():
                 start = time.perf_counter()
                 job()
                 if torch.cuda.is_initialized():

@@ -6,13 +6,13 @@ import torch
 from diffusers.models.downsampling import Downsample2D
 from diffusers.models.resnet import ResnetBlock2D
 from diffusers.models.upsampling import Upsample2D
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 from transformers.models.depth_anything.modeling_depth_anything import (
     DepthAnythingDepthEstimationHead,
     DepthAnythingPreActResidualLayer,
 )
-from transformers.models.dinov2.modeling_dinov2 import Dinov2MLP, Dinov2SwiGLUFFN
+from transformers.models.dinov2.modeling_dinov2 import Dinov2Layer, Dinov2MLP, Dinov2SwiGLUFFN
 
 from apdepth.speed import kernels
 from apdepth.speed.algebra import are_plain, time_offset
@@ -36,7 +36,7 @@ class TunedResnetBlock(ResnetBlock2D):
             not (self.up or self.down or self.skip_time_act or (self.training and self.dropout.p))
             and self.output_scale_factor == 1
             and (temb is None or self.time_embedding_norm == "default")
-            and isinstance(self.nonlinearity, torch.nn.SiLU)
+            and isinstance(self.nonlinearity, nn.SiLU)
             and are_plain(self.norm1, self.norm2)
         )
 
@@ -82,6 +82,31 @@ class TunedDownsample(Downsample2D):
         return result
 
 
+class TunedSequential(nn.Sequential):
+    """Folds an enlargement into the convolution after it, as the tiny VAE has them."""
+
+    def forward(self, input: Any) -> Any:
+        layers = list(self)
+        while layers:
+            layer = layers.pop(0)
+            doubles = type(layer) is nn.Upsample and (layer.scale_factor, layer.mode) == (2, "nearest")
+            if doubles and layers and is_fusable(layers[0], input):
+                input = convolve_doubled(layers.pop(0), input)
+            else:
+                input = layer(input)
+        return input
+
+
+class TunedVitLayer(Dinov2Layer):
+    def forward(self, hidden_states: Tensor, attention_mask: Tensor | None = None, **kwargs: Any) -> Tensor:
+        if self.training or not kernels.is_plain_cpu_inference(hidden_states):
+            return super().forward(hidden_states, attention_mask, **kwargs)
+        change, _ = self.attention(self.norm1(hidden_states), attention_mask=attention_mask, **kwargs)
+        hidden_states = torch.addcmul(hidden_states, change, self.layer_scale1.lambda1, out=change)
+        change = self.mlp(self.norm2(hidden_states))
+        return torch.addcmul(hidden_states, change, self.layer_scale2.lambda1, out=change)
+
+
 class TunedMlp(Dinov2MLP):
     def forward(self, hidden_states: Tensor) -> Tensor:
         if self.config.hidden_act == "gelu" and kernels.is_plain_cpu_inference(hidden_states):
@@ -125,6 +150,8 @@ TUNED_BLOCKS: dict[type, type] = {
     ResnetBlock2D: TunedResnetBlock,
     Upsample2D: TunedUpsample,
     Downsample2D: TunedDownsample,
+    nn.Sequential: TunedSequential,
+    Dinov2Layer: TunedVitLayer,
     Dinov2MLP: TunedMlp,
     Dinov2SwiGLUFFN: TunedGatedMlp,
     DepthAnythingPreActResidualLayer: TunedResidualUnit,

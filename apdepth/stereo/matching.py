@@ -44,7 +44,7 @@ def _as_image(view: View) -> Image.Image:
 
 
 def _as_tensor(image: Image.Image, size: tuple[int, int], device: torch.device) -> Tensor:
-    pixels = torch.from_numpy(np.array(image.resize(size, Image.Resampling.BILINEAR)))
+    pixels = torch.from_numpy(np.array(image if image.size == size else image.resize(size, Image.Resampling.BILINEAR)))
     return pixels.to(device)[None].permute(0, 3, 1, 2).contiguous().float().div_(255)
 
 
@@ -96,9 +96,10 @@ def match_stereo(
     scale = working_scale(model.config, size, reach)
     working_size = max(1, round(width * scale)), max(1, round(height * scale))
     tensors = [_as_tensor(view, working_size, model.device) for view in views]
-    found, occluded = _predict(model, tensors, reach * scale, occlusion)
-    disparity = F.interpolate(found * (width / working_size[0]), (height, width), mode="bilinear")[0, 0].cpu().numpy()
-    if occluded is None:
-        return StereoResult(disparity, None)
-    occluded = F.interpolate(occluded.byte(), (height, width), mode="nearest-exact")
-    return StereoResult(disparity, occluded[0, 0].bool().cpu().numpy())
+    disparity, occluded = _predict(model, tensors, reach * scale, occlusion)
+    if working_size != size:
+        disparity = F.interpolate(disparity * (width / working_size[0]), (height, width), mode="bilinear")
+        if occluded is not None:
+            occluded = F.interpolate(occluded.byte(), (height, width), mode="nearest-exact").bool()
+    mask = None if occluded is None else occluded[0, 0].cpu().numpy()
+    return StereoResult(disparity[0, 0].contiguous().cpu().numpy(), mask)

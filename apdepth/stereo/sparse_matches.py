@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from apdepth.speed.buffers import new_floats
 from apdepth.stereo.stereo_ops import resize_view
 
-_COARSE_PIXELS, _CORNERS, _CORNERS_AT_ONCE = 30_000, 256, 96
+_COARSE_PIXELS, _CORNERS = 30_000, 256
 _COARSE_RADIUS, _FINE_RADIUS, _PEAK_RADIUS = 4, 7, 2
 _FLAT = 0.004
 """A patch whose grey values spread less than this is noise."""
@@ -52,7 +53,8 @@ def _corners(image: Tensor) -> Tensor:
 
 def _search(wanted: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
     """Where each of the NxC descriptors is best among the HxWxC candidates, and whether it is clearly so."""
-    similarity = torch.bmm(candidates, wanted.T.expand(len(candidates), -1, -1))
+    similarity = new_floats(*candidates.shape[:2], len(wanted))
+    torch.bmm(candidates, wanted.T.expand(len(candidates), -1, -1), out=similarity)
     # Finding the row first is several times quicker than one search with indices.
     row_bests, each = similarity.amax(1), torch.arange(len(wanted))
     best, rows = row_bests.max(0)
@@ -66,8 +68,7 @@ def _search(wanted: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
 
 def _match_anywhere(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     corners, candidates = _corners(left), _every_descriptor(right, _COARSE_RADIUS)
-    groups = _descriptors(_patches(left, corners, _COARSE_RADIUS)).split(_CORNERS_AT_ONCE)
-    found, sure = map(torch.cat, zip(*(_search(wanted, candidates) for wanted in groups), strict=True))
+    found, sure = _search(_descriptors(_patches(left, corners, _COARSE_RADIUS)), candidates)
     return corners[sure], found[sure] + _COARSE_RADIUS
 
 

@@ -19,7 +19,7 @@ from apdepth.stereo.modeling_mini_stereo import Aggregator, Enlarger, Hourglass,
 
 _BLOCK = 8
 """Neighbouring left pixels that are compared with one window of right pixels."""
-_BAND_ROWS = 12
+_BAND_ROWS = 16
 """For each thread, at a quarter of the resolution."""
 
 
