@@ -66,6 +66,13 @@ def convolve_joined(layer: nn.Conv2d, parts: Sequence[Tensor]) -> Tensor:
 class TunedConv2d(nn.Conv2d):
     """Runs channels-last, by Winograd's algorithm, as one matrix product or directly, whichever costs least."""
 
+    def _suits_product(self, maps: Tensor) -> bool:
+        """For a small map, which would not repay rearranging the weights, and for a stem that mostly writes memory."""
+        few = 2 * self.out_channels if self.kernel_size == (1, 1) else min(self.out_channels // 2, _FEW_PIXELS)
+        is_small = maps.numel() // self.in_channels <= few * math.prod(self.stride)
+        is_stem = 4 * self.in_channels * math.prod(self.kernel_size) <= self.out_channels
+        return self.dilation == (1, 1) and (is_small or (is_stem and self.kernel_size != (1, 1)))
+
     def _as_product(self, maps: Tensor) -> Tensor:
         rows, columns = map(int, self.padding)
         windows = pad(maps.contiguous(), (columns, columns, rows, rows)) if rows or columns else maps
@@ -79,9 +86,7 @@ class TunedConv2d(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         if not (_takes_maps(input) and _is_ordinary(self)):
             return super().forward(input)
-        # The other ways first rearrange the weights, which a small map does not repay.
-        few = 2 * self.out_channels if self.kernel_size == (1, 1) else min(self.out_channels // 2, _FEW_PIXELS)
-        if self.dilation == (1, 1) and input.numel() // self.in_channels <= few * math.prod(self.stride):
+        if self._suits_product(input):
             return self._as_product(input)
         if _keeps_size(self) and (tile := winograd_tile(self, input)):
             if (gap := self.dilation[0]) > 1:

@@ -36,7 +36,7 @@ def _mosaic_side(side: int, gap: int) -> int:
 @lru_cache(1024)
 def best_tile(inputs: int, outputs: int, height: int, width: int, doubled: bool = False, gap: int = 1) -> int | None:
     """The cheapest tile for results of this size, or `None` if the direct way is cheaper still."""
-    overhead = 2 if kernels.has_avx512() else 1  # Its products are twice as fast, and its memory is not.
+    overhead = 1.5 if kernels.has_avx512() else 1  # It speeds up products more than passes over memory.
 
     def cost(tile: int | None) -> float:
         if tile is None:
