@@ -24,9 +24,8 @@ def _is_ordinary(layer: nn.Conv2d | nn.Conv3d) -> bool:
 
 
 def _keeps_size(layer: nn.Conv2d) -> bool:
-    return (layer.kernel_size, layer.stride) == ((3, 3), (1, 1)) and layer.padding == layer.dilation == layer.dilation[
-        ::-1
-    ]
+    gap = layer.dilation[0]
+    return (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == ((3, 3), (1, 1), (gap, gap), (gap, gap))
 
 
 def winograd_tile(layer: nn.Conv2d, maps: Tensor, doubled: bool = False) -> int | None:

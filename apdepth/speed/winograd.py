@@ -36,6 +36,8 @@ def _mosaic_side(side: int, gap: int) -> int:
 @lru_cache(1024)
 def best_tile(inputs: int, outputs: int, height: int, width: int, doubled: bool = False, gap: int = 1) -> int | None:
     """The cheapest tile for results of this size, or `None` if the direct way is cheaper still."""
+    if not torch.backends.mkl.is_available():  # Only MKL runs a batch of tiny products as one.
+        return None
     overhead = 1.5 if kernels.has_avx512() else 1  # It speeds up products more than passes over memory.
 
     def cost(tile: int | None) -> float:
@@ -96,17 +98,19 @@ class _Band:
             torch.bmm(across, windows, out=out)
         return tiles.view(-1, self.points**2, channels).transpose(0, 1)
 
-    def convolve(self, rows: int, weights: Iterable[tuple[slice, Tensor]], bias: Tensor | None, out: Tensor) -> None:
-        tiles, (height, width, _) = self.transform(rows), out.shape
+    def convolve(self, weights: Iterable[tuple[slice, Tensor]], bias: Tensor | None, out: Tensor) -> None:
+        """From `pixels` to the HxWxC `out`."""
+        (height, width, _), tile = out.shape, len(self.matrices.outputs)
+        rows = math.ceil(height / tile)
+        tiles = self.transform(rows)
         products = _start(self.second, *tiles.shape[:2], self.outputs)
         for channels, chunk in weights:
             kernels.batched_linear(tiles, chunk, products[..., channels])
         if bias is not None:
             products[0] += bias
-        for space in (self.first, self.second):
+        for space in (self.first, self.second):  # Across, then down.
             products = products.view(self.points, -1, self.outputs).transpose(0, 1)
             products = _multiply(self.matrices.outputs, products, space)
-        tile = products.shape[1]
         results, whole = products.view(rows, -1, tile, self.outputs)[:, :width].transpose(1, 2), height // tile
         out[: whole * tile].unflatten(0, (whole, tile)).copy_(results[:whole])
         out[whole * tile :] = results[-1, : height - whole * tile]
@@ -139,7 +143,7 @@ def convolve(
 
     tile_rows, columns = (math.ceil(scale * side / tile) for side in (height, width))
     # Each band reads all the weights again, and every thread needs its share of each step.
-    tiles = max(_BAND_TILES, _BAND_VALUES // inputs, outputs // 2) * max(torch.get_num_threads() // 4, 1)
+    tiles = max(_BAND_TILES, _BAND_VALUES // inputs, outputs // 2) * min(math.ceil(torch.get_num_threads() / 4), 8)
     rows = math.ceil(tile_rows / math.ceil(tile_rows / max(round(tiles / columns), 1)))
     band = _Band(matrices, rows, columns, inputs, outputs)
     # Weights that are used once are transformed in pieces that stay in the cache.
@@ -162,9 +166,7 @@ def convolve(
             inside[end:] = 0
             done = slice(scale * top, scale * (top + span))
             out = result[index, done]
-            band.convolve(
-                math.ceil(len(out) / tile), weights, None if bias is None else bias.expand(count, -1)[index], out
-            )
+            band.convolve(weights, None if bias is None else bias.expand(count, -1)[index], out)
             if finish:
                 finish(index, done, out)
     return result.permute(0, 3, 1, 2)

@@ -42,6 +42,7 @@ def test_winograd_at_any_shape_band_and_thread_count(monkeypatch, seed):
     assert_close(found, expected.float(), atol=1e-4, rtol=0)
 
 
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="this build of torch has no MKL")
 def test_winograd_is_chosen_for_wide_layers_alone():
     assert winograd.best_tile(256, 256, 240, 320) == 6
     assert winograd.best_tile(1280, 1280, 15, 20) in (2, 4)
