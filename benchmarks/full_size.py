@@ -23,7 +23,7 @@ from benchmarks.comparison import add_options, compare, sharing_weights
 
 
 def twin(pipeline: ApDepthPipeline) -> ApDepthPipeline:
-    settings = {name: value for name, value in pipeline.config.items() if not name.startswith("_")}
+    settings = {name: value for name, value in pipeline.config.items() if name[0] != "_" and value != (None, None)}
     return ApDepthPipeline(**settings | {name: sharing_weights(model) for name, model in pipeline.components.items()})
 
 
