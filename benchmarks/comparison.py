@@ -34,7 +34,7 @@ def compare(
     jobs: Mapping[str, Callable[[], Any]],
     device: torch.device,
     repeats: int,
-    warmups: int = 1,
+    warmups: int = 2,
     peers: Collection[str] = (),
 ) -> None:
     """The first job is ours. Each returns an array, which is compared with ours unless the job is among `peers`."""

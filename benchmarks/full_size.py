@@ -5,6 +5,8 @@ options meaningless.
 """
 
 import argparse
+import copy
+import gc
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,38 +18,51 @@ from diffusers import AutoencoderTiny, DDIMScheduler, MarigoldDepthPipeline
 import apdepth
 from apdepth.io.devices import resolve_device
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
-from apdepth.mono.tuning import tune_pipeline
 from apdepth.speed.approximations import use_int8, use_tiny_decoder
 from benchmarks.architectures import full_size_pipeline
 from benchmarks.comparison import add_options, compare, sharing_weights
 
 
 def twin(pipeline: ApDepthPipeline) -> ApDepthPipeline:
-    settings = {name: value for name, value in pipeline.config.items() if name[0] != "_" and value != (None, None)}
-    return ApDepthPipeline(**settings | {name: sharing_weights(model) for name, model in pipeline.components.items()})
+    """On CUDA it has weights of its own, since tuning rounds them there."""
+    duplicate = copy.deepcopy if pipeline.device.type == "cuda" else sharing_weights
+    settings = {name: value for name, value in pipeline.config.items() if not name.startswith("_")}
+    parts = {name: part and duplicate(part) for name, part in pipeline.components.items()}
+    return ApDepthPipeline(**settings | parts)
 
 
 def depth(pipeline: Any, image: np.ndarray, **options: Any) -> np.ndarray:
     return pipeline(image, processing_resolution=0, **options).prediction
 
 
-def depth_in_bfloat16(pipeline: ApDepthPipeline, image: np.ndarray) -> np.ndarray:
-    with torch.autocast(pipeline.device.type, torch.bfloat16):
+def depth_under_autocast(pipeline: ApDepthPipeline, image: np.ndarray) -> np.ndarray:
+    with torch.autocast(pipeline.device.type, torch.float16):
         return depth(pipeline, image)
 
 
 def marigold(plain: ApDepthPipeline) -> MarigoldDepthPipeline:
-    """Marigold has the same U-Net and VAE, and no prior."""
+    """Marigold has the same U-Net and VAE, and no prior. On CUDA it runs in float16."""
+    parts = [plain.unet, plain.vae]
+    unet, vae = (copy.deepcopy(part).half() for part in parts) if plain.device.type == "cuda" else parts
     scheduler = DDIMScheduler(timestep_spacing="trailing", prediction_type="v_prediction")
-    pipeline = MarigoldDepthPipeline(plain.unet, plain.vae, scheduler, None, None, prediction_type="depth")
-    pipeline.empty_text_embedding = torch.tensor([plain.config.empty_prompt])
+    pipeline = MarigoldDepthPipeline(unet, vae, scheduler, None, None, prediction_type="depth")
+    pipeline.empty_text_embedding = torch.tensor([plain.config.empty_prompt], dtype=unet.dtype)
     pipeline.set_progress_bar_config(disable=True)
     return pipeline
 
 
+def report_memory_alone(predict: Callable[[np.ndarray], Any], images: list[np.ndarray]) -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    for image in images:
+        predict(image)
+    print(f"Without its rivals, apdepth reserves {torch.cuda.max_memory_reserved() / 1e9:.1f} GB, with its graphs.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_options(parser, ["768x768" if torch.cuda.is_available() else "480x640"], repeats=3)
+    add_options(parser, ["768x768", "480x640"] if torch.cuda.is_available() else ["480x640"], repeats=3)
     parser.add_argument("--prior", default="large", help="small, base, large or giant; with --model, its file or id")
     parser.add_argument("--model", help="real weights, as `apdepth.load` takes them")
     parser.add_argument("--no_peers", action="store_true")
@@ -55,22 +70,19 @@ def main() -> None:
     options = parser.parse_args()
     device = resolve_device(options.device)
 
-    plain = (
-        apdepth.load(options.model, options.prior, tuned=False) if options.model else full_size_pipeline(options.prior)
-    )
-    plain.to(device)
+    if options.model:
+        plain = apdepth.load(options.model, options.prior, device, tuned=False)
+    else:
+        with device:
+            plain = full_size_pipeline(options.prior)
 
     def tuned() -> ApDepthPipeline:
-        pipeline = twin(plain)
-        tune_pipeline(pipeline, half_precision=True)
-        return pipeline
+        return apdepth.optimize(twin(plain))
 
-    rivals: dict[str, Callable[[np.ndarray], Any]] = {
-        "apdepth": partial(depth, tuned()),
-        "plain": partial(depth, plain),
-    }
+    rivals: dict[str, Callable[[np.ndarray], Any]] = {"apdepth": partial(depth, tuned())}
+    rivals["plain"] = partial(depth, plain)
     if device.type == "cuda":
-        rivals |= {"plain, bf16": partial(depth_in_bfloat16, plain)}
+        rivals["plain, float16 autocast"] = partial(depth_under_autocast, plain)
     if options.approximations:
         use_int8((rounded := tuned()).prior)
         tiny = AutoencoderTiny.from_pretrained("madebyollin/taesd") if options.model else AutoencoderTiny()
@@ -87,6 +99,10 @@ def main() -> None:
         jobs = {name: partial(run, image) for name, run in (rivals | peers).items()}
         title = f"{size[0]}x{size[1]}, {plain.config.prior_size} prior"
         compare(title, jobs, device, options.repeats, warmups=0 if device.type == "cpu" else 2, peers=peers)
+    if device.type == "cuda":
+        ours = rivals["apdepth"]
+        del plain, rivals, peers, jobs, run
+        report_memory_alone(ours, [np.zeros((*size, 3), np.uint8) for size in options.sizes])
 
 
 if __name__ == "__main__":

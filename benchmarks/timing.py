@@ -20,7 +20,7 @@ class Timing:
     """The whole process at its largest during the job, or the GPU's memory if the job used any."""
 
     def __str__(self) -> str:
-        return f"{self.median:.3f} s ({self.fastest:.3f} to {self.slowest:.3f})"
+        return f"{self.median:.3g} s ({self.fastest:.3g} to {self.slowest:.3g})"
 
 
 @contextmanager

@@ -18,4 +18,4 @@ train_batch_size: 16
 learning_rate: 0.002
 checked_samples: 0
 checkpointing_steps: 500
-dataloader_num_workers: 11
+dataloader_num_workers: 9
