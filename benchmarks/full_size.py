@@ -27,8 +27,8 @@ def twin(pipeline: ApDepthPipeline) -> ApDepthPipeline:
     """On CUDA it has weights of its own, since tuning rounds them there."""
     duplicate = copy.deepcopy if pipeline.device.type == "cuda" else sharing_weights
     settings = {name: value for name, value in pipeline.config.items() if not name.startswith("_")}
-    parts = {name: part and duplicate(part) for name, part in pipeline.components.items()}
-    return ApDepthPipeline(**settings | parts)
+    parts = {name: duplicate(part) for name, part in pipeline.components.items()}
+    return ApDepthPipeline(**settings | {"reference_prior": None} | parts)
 
 
 def depth(pipeline: Any, image: np.ndarray, **options: Any) -> np.ndarray:

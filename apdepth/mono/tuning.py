@@ -18,10 +18,6 @@ from apdepth.speed.rewrites import REWRITES
 from apdepth.speed.tuning import swap_classes, tune
 
 
-def _networks(pipeline: Any) -> list[nn.Module]:
-    return [network for network in pipeline.components.values() if network is not None]
-
-
 def _is_full_size(pipeline: Any) -> bool:
     return isinstance(pipeline.vae, AutoencoderKL)
 
@@ -30,17 +26,17 @@ def tune_pipeline(pipeline: Any, half_precision: bool, device: torch.device | No
     """For the pipeline's own device, or for `device`, to which it is then moved."""
     device = device or pipeline.device
     if device.type != "cuda":
-        for network in _networks(pipeline):
+        for network in pipeline.components.values():
             tune(network.to(device), REWRITES | TUNED_BLOCKS)
         pipeline.graphs = call_recycling
         return
-    for network in _networks(pipeline):
+    for network in pipeline.components.values():
         # A small model's U-Net reads faint differences between latents, and costs too little to gain from float16.
         may_halve = _is_full_size(pipeline) or network not in (pipeline.unet, pipeline.vae)
         halves = half_precision and may_halve and network.dtype == torch.float32
         nn.Module.to(network, device, torch.float16 if halves else None)  # So float32 never fills the GPU.
     if not _is_full_size(pipeline):
-        for network in _networks(pipeline):
+        for network in pipeline.components.values():
             _lay_out(network, torch.channels_last, {DepthAnythingDepthEstimationHead: PreciseHead})
     elif find_spec("triton"):
         fuse(pipeline)
@@ -56,7 +52,7 @@ def _lay_out(network: nn.Module, layout: torch.memory_format, classes: dict[type
 
 
 def fuse(pipeline: Any) -> None:
-    for network in _networks(pipeline):
+    for network in pipeline.components.values():
         _lay_out(network, torch.channels_last, FUSED_CONVOLUTIONS | FUSED_ATTENTION)
         join_projections(network)
 
@@ -64,5 +60,5 @@ def fuse(pipeline: Any) -> None:
 def spare_compiling(pipeline: Any) -> None:
     """Do without Triton's kernels, which take longer to compile, or even to load, than they save on one photo."""
     if pipeline.device.type == "cuda" and _is_full_size(pipeline):
-        for network in _networks(pipeline):
+        for network in pipeline.components.values():
             _lay_out(network, torch.contiguous_format, {})  # torch's norm is slow on channels-last maps.

@@ -9,7 +9,7 @@ from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 PROCESSING_RESOLUTION = 640
 _LATENT_CHANNELS = 16
 _NORM_GAIN = 100
-_OUTLINE_THRESHOLD = 0.005
+_OUTLINE_THRESHOLD, _PRIOR_NOISE = 0.005, 0.02
 
 
 def new_vae() -> AutoencoderTiny:
@@ -53,6 +53,7 @@ def assemble(prior: DepthAnythingForDepthEstimation, vae: AutoencoderTiny) -> Ap
         prior_input_scaling="imagenet",
         prior_output_scaling="depth",
         prediction_type="residual",
+        prior_noise=_PRIOR_NOISE,
         outline_threshold=_OUTLINE_THRESHOLD,
         default_processing_resolution=PROCESSING_RESOLUTION,
     )
