@@ -27,7 +27,7 @@ class _Monocular(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         # Depth Anything's head calls int() on its output size, which would fix it at the traced one.
-        with patch(f"{type(self.pipeline.prior.head).__module__}.int", torch.sym_int, create=True):
+        with patch("transformers.models.depth_anything.modeling_depth_anything.int", torch.sym_int, create=True):
             return self.pipeline.depth(image * 2 - 1)
 
 

@@ -4,7 +4,8 @@ import argparse
 from typing import TYPE_CHECKING
 
 from apdepth.cli.numbers import at_least
-from apdepth.model_names import MODELS, find_named
+from apdepth.cli.starting import collector_paused
+from apdepth.model_names import MODELS
 
 if TYPE_CHECKING:
     from apdepth.mono.pipeline_apdepth import ApDepthPipeline
@@ -45,9 +46,8 @@ def add_resolution_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@collector_paused()
 def load_model(options: argparse.Namespace) -> "ApDepthPipeline":
-    find_named(options.model)  # A misspelt name is refused before the slow imports.
-
     from apdepth.io.progress import hide_loading_bars
     from apdepth.mono.loading import load
 

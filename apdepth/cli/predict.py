@@ -7,6 +7,7 @@ from typing import Any
 
 from apdepth.cli.model_options import add_model_options, add_resolution_option, load_model
 from apdepth.cli.numbers import at_least, positive
+from apdepth.cli.starting import collector_paused
 from apdepth.cli.surface_options import add_camera_options, add_surface_options, photo_surfaces
 
 
@@ -61,15 +62,16 @@ def _check_flags(options: argparse.Namespace) -> None:
 def run(options: argparse.Namespace) -> int:
     _check_flags(options)
 
-    from PIL import Image
-    from tqdm import tqdm
+    with collector_paused():
+        from PIL import Image
+        from tqdm import tqdm
 
-    from apdepth.cli.processes import launched_processes
-    from apdepth.io.photo_search import find_photos
-    from apdepth.io.sparse_depth import SparseDepth
-    from apdepth.mono.batch_prediction import predict_files
-    from apdepth.mono.result_files import ResultFiles
-    from apdepth.mono.tuning import spare_compiling
+        from apdepth.cli.processes import launched_processes
+        from apdepth.io.photo_search import find_photos
+        from apdepth.io.sparse_depth import SparseDepth
+        from apdepth.mono.batch_prediction import predict_files
+        from apdepth.mono.result_files import ResultFiles
+        from apdepth.mono.tuning import spare_compiling
 
     Image.MAX_IMAGE_PIXELS = None  # `read_image` has its own limit, which admits a 200-megapixel phone.
     files = ResultFiles(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from apdepth.cli.numbers import finite, positive
+from apdepth.cli.starting import collector_paused
 from apdepth.cli.surface_options import add_surface_options
 from apdepth.io.extras import require_extra
 
@@ -54,6 +55,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     return parser
 
 
+@collector_paused()
 def load_stereo_model(options: argparse.Namespace) -> "StereoModel":
     from apdepth.io.progress import hide_loading_bars
     from apdepth.stereo.loading import load_stereo
@@ -113,16 +115,17 @@ def _write_surfaces(options: argparse.Namespace, name: Path, depth: "np.ndarray"
 def run(options: argparse.Namespace) -> int:
     _check_rig_flags(options)
 
-    import numpy as np
-    from PIL import Image
-    from tqdm import tqdm
+    with collector_paused():
+        import numpy as np
+        from PIL import Image
+        from tqdm import tqdm
 
-    import apdepth
-    from apdepth.io.images import read_image
-    from apdepth.stereo.matching import match_stereo
-    from apdepth.stereo.pairing import PhotoPair, find_pairs
-    from apdepth.stereo.result_files import KITTI_LIMIT, write_result
-    from apdepth.stereo.rig import read_camera
+        import apdepth
+        from apdepth.io.images import read_image
+        from apdepth.stereo.matching import match_stereo
+        from apdepth.stereo.pairing import PhotoPair, find_pairs
+        from apdepth.stereo.result_files import KITTI_LIMIT, write_result
+        from apdepth.stereo.rig import read_camera
 
     @cache
     def say_once(message: str) -> None:

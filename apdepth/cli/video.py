@@ -7,6 +7,7 @@ from typing import Any
 
 from apdepth.cli.model_options import add_model_options, add_resolution_option, load_model
 from apdepth.cli.numbers import positive
+from apdepth.cli.starting import collector_paused
 from apdepth.io.extras import require_extra
 
 
@@ -31,7 +32,8 @@ def run(options: argparse.Namespace) -> int:
     if not options.input.exists():
         raise FileNotFoundError(f"{options.input} does not exist")
 
-    from apdepth.mono.video import predict_video
+    with collector_paused():
+        from apdepth.mono.video import predict_video
 
     written = predict_video(
         load_model(options),

@@ -7,7 +7,6 @@ from typing import IO
 
 import numpy as np
 import pillow_heif
-import tifffile
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from apdepth.io.pixels import array_to_image, to_rgb
@@ -56,6 +55,8 @@ def _decode_float_tiff(stream: IO[bytes]) -> Image.Image:
     if stream.read(2) not in (b"II", b"MM"):
         raise ValueError("it is damaged or not an image")
     stream.seek(0)
+    import tifffile  # Slow to import, and seldom needed.
+
     with tifffile.TiffFile(io.BytesIO(stream.read())) as tiff:
         page = tiff.pages.first
         _require_bounded(page.imagewidth * page.imagelength)

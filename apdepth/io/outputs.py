@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
 from apdepth.io.atomic import atomic_file
+from apdepth.io.png import encode_png
 
 Content = np.ndarray | Image.Image | bytes
 
@@ -18,7 +19,4 @@ def write_output(path: Path, content: Content, meaning: str = "") -> None:
         elif isinstance(content, bytes):
             scratch.write_bytes(content)
         else:
-            text = PngImagePlugin.PngInfo()
-            text.add_text("Description", meaning)
-            # The default effort takes several times as long, and saves little on smooth maps.
-            content.save(scratch, pnginfo=text, compress_level=1)
+            scratch.write_bytes(encode_png(content, meaning))

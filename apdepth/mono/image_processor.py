@@ -16,6 +16,8 @@ RESAMPLE_MODES = {"bilinear": "bilinear", "bicubic": "bicubic", "nearest": "near
 NATIVE_PIXELS = 1280 * 1024
 """When neither the call nor the checkpoint names a resolution, larger images are reduced to this many pixels."""
 MAX_PROCESSING_PIXELS = 32_000_000
+_LARGE_PHOTO = 4_000_000
+"""Above this many pixels Pillow resizes, with the same filters and in a fifth of the time. It rounds once more."""
 
 ImageInput = Image.Image | np.ndarray | torch.Tensor
 Size = tuple[int, int]
@@ -72,8 +74,11 @@ class ApDepthImageProcessor:
     @staticmethod
     def resample(photo: Image.Image, size: Size, method: str, device: torch.device | None = None) -> torch.Tensor:
         """An RGB image as 3xHxW uint8 at `size`. It is resized, and stays, on `device` if that is a CUDA one."""
+        on_cuda = device is not None and device.type == "cuda"
+        if not on_cuda and photo.width * photo.height > _LARGE_PHOTO:
+            photo = photo.resize(size[::-1], Image.Resampling[method.upper()])
         pixels = torch.from_numpy(np.array(photo))
-        pixels = (pixels.to(device) if device and device.type == "cuda" else pixels).permute(2, 0, 1)
+        pixels = (pixels.to(device) if on_cuda else pixels).permute(2, 0, 1)
         if pixels.shape[1:] == size:
             return pixels.contiguous()
         # One band at a time keeps a large photo's float copy small. The weights were trained on rounded pixels.

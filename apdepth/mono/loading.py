@@ -97,6 +97,7 @@ def encode_empty_prompt(repository: Repository) -> list[list[float]]:
 def _load_complete(
     repository: Repository, index: dict[str, Any], prior: PriorSource | None, dtype: torch.dtype
 ) -> ApDepthPipeline:
+    is_replaced = prior is not None
     if prior is None:
         files = repository.find("prior/*")
         if not files:
@@ -112,20 +113,16 @@ def _load_complete(
         "reference_prior": None,
     }
     # Format 1 had no reference, and gave each prior its training area. It goes on giving the depth that it gave.
-    is_normalised = index.get("prior_output_scaling") == "depth" and index.get("format_version", 1) > 1
-    if is_normalised and not has_true_zero(config := parts["prior"].config):
-        parts["reference_prior"] = _load_reference(repository, index, dtype)
-        config.input_by_shorter_side = not hasattr(config, "input_patches")
+    settings.setdefault("adds_reference_prior", index.get("format_version", 1) > 1)
+    config = parts["prior"].config
+    if index.get("prior_output_scaling") == "depth" and not has_true_zero(config):
+        if any(index.get("reference_prior", ())):
+            parts["reference_prior"] = repository.load(DepthAnythingForDepthEstimation, "reference_prior", dtype)
+        elif is_replaced and settings["adds_reference_prior"]:
+            parts["reference_prior"] = load_prior(BUNDLED / "prior", dtype)
+        if is_replaced and settings["adds_reference_prior"] and not hasattr(config, "input_patches"):
+            config.input_by_shorter_side = True
     return ApDepthPipeline(**settings | parts)
-
-
-def _load_reference(
-    repository: Repository, index: dict[str, Any], dtype: torch.dtype
-) -> DepthAnythingForDepthEstimation:
-    """The reference that a pipeline was saved with, or else the prior of mini."""
-    if any(index.get("reference_prior", ())):
-        return repository.load(DepthAnythingForDepthEstimation, "reference_prior", dtype)
-    return load_prior(BUNDLED / "prior", dtype)
 
 
 def _load_published(

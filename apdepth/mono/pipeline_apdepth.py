@@ -74,6 +74,7 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
             nearest disparity. Depth is corrected for the bias that inverting them would have.
         reference_prior: A prior with a true zero, which settles the unknown shift of `prior`. Without one, `"depth"`
             takes the farthest point to be four times as far as the nearest.
+        adds_reference_prior: Whether `apdepth.load` supplies one along with a `prior` that has an unknown shift.
     """
 
     model_cpu_offload_seq = "prior->reference_prior->vae->unet"
@@ -94,6 +95,7 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         outline_threshold: float | None = None,
         prior_noise: float = 0.0,
         reference_prior: DepthAnythingForDepthEstimation | None = None,
+        adds_reference_prior: bool = True,
     ) -> None:
         super().__init__()
         self.register_modules(unet=unet, vae=vae, prior=prior, reference_prior=reference_prior)
@@ -107,6 +109,7 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
             format_version=format_version,
             outline_threshold=outline_threshold,
             prior_noise=prior_noise,
+            adds_reference_prior=adds_reference_prior,
         )
         self._check_parts()
         self.vae_scale_factor = 2 ** (len(vae.config.block_out_channels) - 1)

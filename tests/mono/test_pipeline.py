@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
+import apdepth
 from apdepth.mono.building import tiny_pipeline
 from apdepth.mono.image_processor import NATIVE_PIXELS, processing_size, resize
 from apdepth.mono.prior_scaling import disparity_to_depth
@@ -134,6 +137,23 @@ def test_a_non_finite_prediction_is_an_error(image, layer, value):
 def test_bad_arguments_are_named(tiny, image, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         tiny(**{"image": image} | options)
+
+
+@pytest.mark.parametrize("method", ["bilinear", "bicubic", "nearest"])
+def test_a_large_photo_is_resized_as_a_small_one_is(tiny, monkeypatch, method):
+    photo = apdepth.read_image(Path(__file__).parents[2] / "examples/cat.jpg")
+    exact = tiny.image_processor.resample(photo, (60, 91), method)
+    monkeypatch.setattr("apdepth.mono.image_processor._LARGE_PHOTO", 0)
+    assert_allclose(tiny.image_processor.resample(photo, (60, 91), method).float(), exact, atol=1)
+
+
+def test_allowing_for_noise_removes_the_bias_of_far_depth():
+    depth = torch.tensor([1.0, 5, 10, 20]).repeat_interleave(30).view(1, 1, -1, 1).expand(-1, -1, -1, 3)
+    plain, allowed = (disparity_to_depth(1 / depth, True, noise)[0, 0, ::30, 0] + 1 for noise in (0, 0.02))
+    errors = 0.02 * torch.randn(100_000, generator=torch.Generator().manual_seed(0))
+    expected = (1 / (0.1 + errors)).mean() - 1, (1 / (0.2 + errors)).mean() - 1
+    assert_allclose(plain[2] / plain[1], 9 / 4, rtol=1e-4)
+    assert_allclose(allowed[2] / allowed[1], expected[0] / expected[1], rtol=0.01)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -93,6 +93,17 @@ def test_the_reference_is_saved_with_the_pipeline_and_its_checkpoints(guided, im
         apdepth.load(tmp_path / "saved")
 
 
+def test_a_pipeline_that_had_no_reference_gains_none(guided, tmp_path):
+    guided.register_modules(reference_prior=None)
+    guided.save_pretrained(tmp_path / "saved")
+    assert apdepth.load(tmp_path / "saved").reference_prior is None
+
+    old = apdepth.load("mini-0.2", guided.prior, "cpu")
+    old.register_to_config(format_version=2)  # As training does when it continues an old run.
+    save_without_prior(old, tmp_path / "checkpoint")
+    assert apdepth.load(tmp_path / "checkpoint", guided.prior).reference_prior is old.reference_prior is None
+
+
 def test_true_disparity_keeps_its_geometry_outdoors(real_data):
     rows = load_depth_dataset(real_data / "val/mono", only_sources=["kitti2015"]).select([0])
     estimated, with_sky, assumed, _ = measure(rows)["kitti2015"][0]
