@@ -35,7 +35,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument(
         "--max_disparity", type=positive, metavar="PIXELS", help="the largest to expect (default: measured per pair)"
     )
-    parser.add_argument("--no_occlusion", action="store_true", help="skip the left-right check, and half the work")
+    parser.add_argument("--no_occlusion", action="store_true", help="skip the occlusion mask")
     parser.add_argument("--no_check", action="store_true", help="match even a pair that looks swapped or unrectified")
 
     rig = parser.add_argument_group("depth in metres")

@@ -54,8 +54,8 @@ class TunedResnetBlock(ResnetBlock2D):
 
         offset = time_offset(self, temb, len(maps))
         hidden = convolve(maps, self.conv1.weight, offset, first, read=activated(self.norm1, maps))
-        steps = {"read": activated(self.norm2, hidden), "finish": add_input}
-        return convolve(hidden, self.conv2.weight, self.conv2.bias, second, overwrite=True, **steps)
+        read = activated(self.norm2, hidden)
+        return convolve(hidden, self.conv2.weight, self.conv2.bias, second, read=read, finish=add_input, overwrite=True)
 
 
 class TunedUpsample(Upsample2D):
@@ -90,8 +90,8 @@ class TunedSequential(nn.Sequential):
         while layers:
             layer = layers.pop(0)
             doubles = type(layer) is nn.Upsample and (layer.scale_factor, layer.mode) == (2, "nearest")
-            if doubles and layers and is_fusable(layers[0], input):
-                input = convolve_doubled(layers.pop(0), input)
+            if doubles and layers and is_fusable(following := layers[0], input):
+                input, layers = convolve_doubled(following, input), layers[1:]
             else:
                 input = layer(input)
         return input

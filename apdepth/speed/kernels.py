@@ -25,7 +25,7 @@ def has_avx512() -> bool:
 @cache
 def prefers_onednn() -> bool:
     """torch multiplies with MKL, which is the faster library unless it leaves AVX-512 unused, as it does on AMD."""
-    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    name = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
     return has_avx512() and "Intel" not in name and torch.backends.mkldnn.is_available()
 
 

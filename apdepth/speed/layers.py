@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -33,7 +34,7 @@ def winograd_tile(layer: nn.Conv2d, maps: Tensor, doubled: bool = False) -> int 
     return winograd.best_tile(layer.in_channels, layer.out_channels, height, width, doubled, layer.dilation[0])
 
 
-def is_fusable(layer: nn.Module, maps: Tensor) -> bool:
+def is_fusable(layer: nn.Module, maps: Tensor) -> TypeGuard[nn.Conv2d]:
     """Whether `layer` is a padded 3x3 convolution whose weights a block may apply to `maps` by itself."""
     return (
         isinstance(layer, nn.Conv2d)
@@ -50,7 +51,7 @@ def convolve_doubled(layer: nn.Conv2d, maps: Tensor) -> Tensor:
     return conv_transpose2d(maps, doubling_kernel(layer.weight), layer.bias, stride=2, padding=1)
 
 
-def convolve_joined(layer: nn.Conv2d, parts: Sequence[Tensor]) -> Tensor:
+def convolve_joined(layer: nn.Module, parts: Sequence[Tensor]) -> Tensor:
     """`layer(torch.cat(parts, 1))`. Winograd's algorithm reads the parts where they are."""
     if not (is_fusable(layer, parts[0]) and (tile := winograd_tile(layer, parts[0]))):
         return layer(torch.cat([part.contiguous(memory_format=torch.channels_last) for part in parts], 1))
@@ -104,9 +105,11 @@ class TunedConv3d(nn.Conv3d):
         # A volume whose last two axes are stored the other way round stays so.
         axes = (0, 2, 1) if input.stride(3) < input.stride(4) else (0, 1, 2)
         order = (0, 1, *(2 + axis for axis in axes))
-        settings = ([values[axis] for axis in axes] for values in (self.padding, self.stride, self.dilation))
-        result = torch.mkldnn_convolution(input.permute(order), self.weight.permute(order), self.bias, *settings, 1)
-        return result.permute(order)
+        padding, stride, dilation = (
+            [int(values[axis]) for axis in axes] for values in (self.padding, self.stride, self.dilation)
+        )
+        volume, weight = input.permute(order), self.weight.permute(order)
+        return torch.mkldnn_convolution(volume, weight, self.bias, padding, stride, dilation, 1).permute(order)
 
 
 class TunedGroupNorm(nn.GroupNorm):

@@ -47,8 +47,8 @@ def best_tile(inputs: int, outputs: int, height: int, width: int, doubled: bool 
         rows, columns = (math.ceil(_mosaic_side(side, gap) / tile) for side in (height, width))
         points = (tile + 2 - doubled) ** 2
         per_point = _PER_INPUT * max(inputs, _NARROWEST) + _PER_OUTPUT * max(outputs, _NARROWEST)
-        per_point *= 1 if gap == 1 else _MOSAIC_COPIES
-        rest = points * (rows * columns * per_point + inputs * outputs * _PER_WEIGHT) + (rows + 2) * _PER_TILE_ROW
+        passes = rows * columns * per_point * (1 if gap == 1 else _MOSAIC_COPIES)
+        rest = points * (passes + inputs * outputs * _PER_WEIGHT) + (rows + 2) * _PER_TILE_ROW
         return 1.15 * points * rows * columns * inputs * outputs + overhead * rest
 
     return min((None, 2, 4, 6), key=cost)

@@ -6,6 +6,7 @@ Its 3-D convolutions treat all disparities alike. Their image-guided gates follo
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -215,13 +216,14 @@ class MiniStereoModel(StereoModel):
             initialization.normal_(weight, std=weight[0].numel() ** -0.5)
             initialization.zeros_(module.bias)
 
-    def _compare(self, left: Tensor, right: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def _describe(self, left: Tensor, right: Tensor) -> tuple[Tensor, list[Tensor]]:
         features, levels = self.features(left), self.config.max_disparity // DISPARITY_STEP + 1
-        return self.matcher(features, self.features(_standardise(right)), levels), self.context(features)
+        return self.matcher(features, self.features(right), levels), self.context(features)
 
     def estimate(self, left: Tensor, right: Tensor, reach: float | None = None) -> StereoOutput:
+        """With a `reach`, as in `predict_with_confidence`, `logits` lacks the levels that were not searched."""
         left = _standardise(left)
-        similarity, contexts = self._compare(left, right)
+        similarity, contexts = self._describe(left, _standardise(right))
         if reach is not None:
             similarity = similarity[..., : _levels_in_use(similarity, reach)]
         logits = self.aggregator(similarity, contexts)
@@ -234,10 +236,10 @@ class MiniStereoModel(StereoModel):
         """Bx2xHxW: what `predict` gives, and the probability that it is right to about 5 px.
 
         Args:
-            reach: The largest disparity to expect. The search then ends a little beyond it, or beyond the farthest
-                clear match. That saves time on a CPU, and would make the host wait for a GPU.
+            reach: The largest disparity to expect. The search then ends a little beyond it, or beyond the largest
+                disparity of a clear match. That saves time on a CPU, and would make the host wait for a GPU.
         """
         views, (height, width) = self.fit_views(left, right), left.shape[-2:]
-        output = self(*views) if reach is None else self.estimate(*views, reach)
+        output: Any = self(*views) if reach is None else self.estimate(*views, reach)
         disparity = (output.left[0].float() * views[0].shape[-1]).clamp(min=0)
         return torch.cat([disparity, enlarge(output.confidence.float(), _STRIDE)], 1)[..., :height, :width]

@@ -6,7 +6,7 @@ from torch import Tensor
 from apdepth.stereo.stereo_ops import horizontal_flow, warp
 
 _AGREEMENT_PIXELS, _AGREEMENT_SHARE = 1.5, 0.03
-_LEAST_CONFIDENCE = 0.78
+_LEAST_CONFIDENCE = 0.7
 
 
 def _matched_columns(left: Tensor) -> Tensor:

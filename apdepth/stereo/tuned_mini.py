@@ -89,9 +89,9 @@ class TunedHourglass(Hourglass):
 class TunedEnlarger(Enlarger):
     def _blend_rows(self, hidden: Tensor, around: Tensor) -> Tensor:
         """For BxHxCxW maps. Powers of 2 are quicker than those of e, and the softmax divides once at the end."""
-        weight, bias = (math.log2(math.e) * values for values in (self.shares.weight.flatten(1), self.shares.bias))
+        weight, bias = (math.log2(math.e) * values for values in self.shares.parameters())
         rows = hidden.flatten(0, 1)
-        shares = torch.bmm(weight.expand(len(rows), -1, -1), rows).add_(bias[:, None])
+        shares = torch.bmm(weight.flatten(1).expand(len(rows), -1, -1), rows).add_(bias[:, None])
         shares = shares.view(*around.shape[:3], -1, around.shape[3])
         total = shares.sub_(shares.amax(2, keepdim=True)).exp2_().sum(2)
         return shares.mul_(around[:, :, :, None]).sum(2).div_(total)
