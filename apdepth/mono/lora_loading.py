@@ -12,7 +12,6 @@ from diffusers.loaders import StableDiffusionLoraLoaderMixin
 from apdepth.mono.digests import has_digest, weights_digest
 
 _DIGEST_PREFIX = "base_digest"
-_DIGESTED = ("prior", "unet", "vae")
 _LORA_ADVICE = (
     "Load it on the model that its training started from, with no other LoRA fused, or open the run's output folder, "
     "which has it fused in."
@@ -49,7 +48,7 @@ class ApDepthLoraLoaderMixin(StableDiffusionLoraLoaderMixin):
 
     def _require_base(self, digests: Mapping[str, torch.Tensor]) -> None:
         for part, digest in digests.items():
-            if not has_digest(getattr(self, part), digest):
+            if part not in self.components or not has_digest(self.components[part], digest):
                 raise ValueError(f"This LoRA was trained with another {part}. {_LORA_ADVICE}")
         # Format 1 had no digests. Of the models that it knew, only those of mini's kind have changed since.
         if not digests and self.config.format_version > 1 and self.config.prior_output_scaling == "depth":
@@ -100,7 +99,7 @@ class ApDepthLoraLoaderMixin(StableDiffusionLoraLoaderMixin):
         layers = {part: one for part, one in [("unet", unet_lora_layers), ("prior", prior_lora_layers)] if one}
         if not layers:
             raise ValueError("Pass `unet_lora_layers`, `prior_lora_layers` or both.")
-        layers[_DIGEST_PREFIX] = {part: weights_digest(getattr(self, part)) for part in _DIGESTED}
+        layers[_DIGEST_PREFIX] = {part: weights_digest(network) for part, network in self.components.items()}
         metadata = {"unet": unet_lora_adapter_metadata, "prior": prior_lora_adapter_metadata}
         self._save_lora_weights(save_directory, layers, metadata, **kwargs)
 

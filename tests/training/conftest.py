@@ -16,9 +16,9 @@ def smoke_run(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def base_model(tmp_path_factory):
-    """A tiny model of mini's kind, whose prior gives depth and whose U-Net corrects it."""
+    """A tiny model of mini's kind, whose prior gives depth and whose U-Net corrects it. Format 1 needs no reference."""
     folder, tiny = tmp_path_factory.mktemp("base"), tiny_pipeline()
-    kind = {"prior_output_scaling": "depth", "prediction_type": "residual"}
+    kind = {"prior_output_scaling": "depth", "prediction_type": "residual", "format_version": 1}
     ApDepthPipeline(**tiny.components, empty_prompt=tiny.config.empty_prompt, **kind).save_pretrained(folder)
     return folder
 
@@ -28,7 +28,7 @@ def own_model(tmp_path_factory, base_model):
     """As `base_model`, with a prior that can adapt, and a U-Net that counts only near its outlines."""
     folder, pipeline = tmp_path_factory.mktemp("own"), apdepth.load(base_model, device="cpu", tuned=False)
     pipeline.prior.config.update({"true_zero_disparity": True, "input_patches": 12})
-    pipeline.register_to_config(prior_input_scaling="imagenet", outline_threshold=0.05)
+    pipeline.register_to_config(prior_input_scaling="imagenet", outline_threshold=0.05, format_version=2)
     pipeline.save_pretrained(folder)
     return folder
 

@@ -105,6 +105,15 @@ def test_the_cache_cannot_go_stale(tmp_path, change):
     assert not (cached.prior_latent.equal(before.prior_latent) and cached.target_latent.equal(before.target_latent))
 
 
+def test_the_cache_follows_the_reference_prior(base_model, own_model, tmp_path):
+    pipeline = apdepth.load(base_model, device="cpu", tuned=False)
+    pipeline.reference_prior = apdepth.load(own_model, device="cpu", tuned=False).prior
+    for _ in range(2):
+        make(pipeline, sample(), latent_cache_dir=tmp_path)
+        nudge(pipeline.reference_prior.head)
+    assert len(list(tmp_path.rglob("*.safetensors"))) == 2
+
+
 def test_the_cache_outlives_training_and_mends_a_damaged_entry(tmp_path):
     pipeline, passes = tiny_pipeline(), []
     pipeline.prior.register_forward_hook(lambda *_: passes.append(1))

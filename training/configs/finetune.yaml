@@ -3,7 +3,7 @@ output_dir: output/finetune
 pretrained_model_name_or_path: mini
 adapt_prior: true
 
-max_train_steps: 300
+max_train_steps: 200
 train_batch_size: 2
 lr_warmup_steps: 20
 lr_final_ratio: 0.1

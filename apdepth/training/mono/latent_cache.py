@@ -12,8 +12,8 @@ from torch import Tensor
 
 from apdepth import __version__
 from apdepth.io.atomic import atomic_file
-from apdepth.mono import prior_scaling
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
+from apdepth.mono.standalone import single_file_source
 from apdepth.training.fingerprints import fingerprint
 from apdepth.training.mono.views import View
 
@@ -25,12 +25,14 @@ class LatentCache:
 
     def __init__(self, root: Path, pipeline: ApDepthPipeline, settings: Any) -> None:
         vae = pipeline.vae.state_dict()
+        priors = [prior for prior in (pipeline.prior, pipeline.reference_prior) if prior is not None]
         self.folder = root / fingerprint(
-            pipeline.prior.state_dict(),
+            [(prior.state_dict(), _public(prior.config.to_dict())) for prior in priors],
             {name: tensor for name, tensor in vae.items() if not name.startswith(DECODER_PREFIXES)},
-            [_public(config) for config in (pipeline.prior.config.to_dict(), pipeline.vae.config, pipeline.config)],
+            [_public(config) for config in (pipeline.vae.config, pipeline.config)],
             [__version__, *map(version, ("torch", "diffusers", "transformers"))],
-            inspect.getsource(prior_scaling),  # In a checkout it can change while the version stays.
+            # In a checkout the stages' code can change while the version stays.
+            single_file_source(Path(inspect.getfile(ApDepthPipeline))),
             settings,
         )
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
+from apdepth.mono.prior_scaling import has_true_zero
 from apdepth.training.mono.recipe import Recipe
 
 _FULL_SIZE_PARAMETERS = 10**8
@@ -21,8 +22,8 @@ class Parts:
 def parts_to_train(pipeline: ApDepthPipeline, recipe: Recipe, sharp_labels: bool) -> Parts:
     """Beside a prior that adapts, the U-Net's job is the outlines, so labels without sharp ones could only blunt it."""
     # The prior's loss needs disparity up to scale alone, and a U-Net that reads raw disparity is tied to that scale.
-    is_ours = getattr(pipeline.prior.config, "true_zero_disparity", False)
-    prior = recipe.adapt_prior and is_ours and pipeline.config.prior_output_scaling == "depth"
+    can_adapt = has_true_zero(pipeline.prior.config) and pipeline.config.prior_output_scaling == "depth"
+    prior = recipe.adapt_prior and can_adapt
     unet = recipe.train_unet
     if unet is None:
         only_sharpens = prior or (recipe.adapt_prior and pipeline.config.outline_threshold is not None)

@@ -8,7 +8,7 @@ from apdepth.io.repository import Repository
 from apdepth.model_names import find_named
 from apdepth.mono.building import from_stable_diffusion, tiny_pipeline
 from apdepth.mono.loading import load
-from apdepth.mono.pipeline_apdepth import FORMAT_VERSION, ApDepthPipeline
+from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.training.mono.bases import records_its_base, require_own_base
 from apdepth.training.mono.lora import LORA_FILE, fuse_and_unload, load_lora
 from apdepth.training.mono.recipe import Recipe
@@ -25,15 +25,10 @@ def starting_pipeline(recipe: Recipe, resumed: Path | None, checked: bool = True
     """
     hide_loading_bars()
     if resumed is None:
-        pipeline = _initial(recipe, checked)
-    elif recipe.lora_rank:
-        pipeline = _with_lora(_initial(recipe, checked), resumed, checked)
-    elif (resumed / "prior").is_dir():
-        pipeline = _load(resumed)
-    else:
-        pipeline = _with_frozen_prior(recipe, resumed, checked)
-    pipeline.register_to_config(format_version=FORMAT_VERSION)
-    return pipeline
+        return _initial(recipe, checked)
+    if recipe.lora_rank:
+        return _with_lora(_initial(recipe, checked), resumed, checked)
+    return _load(resumed) if (resumed / "prior").is_dir() else _with_frozen_prior(recipe, resumed, checked)
 
 
 def _initial(recipe: Recipe, checked: bool) -> ApDepthPipeline:
