@@ -9,24 +9,36 @@ from torch import nn
 from apdepth.speed.kernels import is_plain_cpu_inference
 from apdepth.speed.layers import TunedLinear
 
+_TOKEN_LEVELS, _TOKEN_ZERO = 127, 128
+_WEIGHT_LEVELS = 63
+"""AVX2 adds pairs of products in 16 bits, which larger weights would overflow."""
 
-def _quantise_rows(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    scale = matrix.abs().amax(1, keepdim=True).clamp_min(1e-12) / 127
-    return (matrix / scale).round_().to(torch.int8), scale
+
+def _quantise_rows(matrix: torch.Tensor, levels: int) -> tuple[torch.Tensor, torch.Tensor]:
+    scale = matrix.abs().amax(1, keepdim=True).clamp_min(1e-12) / levels
+    return (matrix / scale).round_(), scale
 
 
 class Int8Linear(nn.Linear):
-    """Multiplies in 8 bits on the CPU, with a scale for each token and each output channel."""
+    """Multiplies in 8 bits with oneDNN, with a scale for each token and each output channel."""
 
-    _quantised_from: tuple[int, int] | None = None
+    _packed: tuple[tuple[int, int], torch.Tensor, torch.Tensor] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_packed": None}  # oneDNN's tensors cannot be copied.
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if not is_plain_cpu_inference(input):
+        if not (is_plain_cpu_inference(input) and torch.backends.mkldnn.is_available()):
             return super().forward(input)
-        if self._quantised_from != (version := (self.weight.data_ptr(), self.weight._version)):
-            self._quantised, self._quantised_from = _quantise_rows(self.weight), version
-        (tokens, token_scale), (weight, weight_scale) = _quantise_rows(input.flatten(0, -2)), self._quantised
-        product = (torch._int_mm(tokens, weight.T) * token_scale).mul_(weight_scale.T)
+        version = self.weight.data_ptr(), self.weight._version
+        if self._packed is None or self._packed[0] != version:
+            weight, scale = _quantise_rows(self.weight, _WEIGHT_LEVELS)
+            self._packed = version, torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), None), scale[:, 0]
+        (_, weight, weight_scale), (tokens, scale) = self._packed, _quantise_rows(input.flatten(0, -2), _TOKEN_LEVELS)
+        tokens, zeros = tokens.add_(_TOKEN_ZERO).to(torch.uint8), torch.zeros(self.out_features, dtype=torch.long)
+        product = torch.ops.onednn.qlinear_pointwise(
+            tokens, 1.0, _TOKEN_ZERO, weight, weight_scale, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        ).mul_(scale)
         return (product if self.bias is None else product.add_(self.bias)).view(*input.shape[:-1], -1)
 
 

@@ -122,11 +122,13 @@ def _poisoned(block):
     return block
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
 def test_int8_is_close_and_follows_the_weights(folder):
     exact, rough = (apdepth.load(folder, device="cpu", int8=choice) for choice in (False, True))
     for _ in range(2):
         expected = exact.predict_prior(IMAGE)
         assert 0 < np.abs(rough.predict_prior(IMAGE) - expected).mean() < 0.1 * expected.std()
+        assert_array_equal(copy.deepcopy(rough).predict_prior(IMAGE), rough.predict_prior(IMAGE))
         for pipeline in (exact, rough):
             with torch.no_grad():
                 for module in pipeline.prior.modules():
