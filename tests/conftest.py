@@ -7,31 +7,45 @@ import torch
 
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0", "HF_HUB_DISABLE_XET": "1"}
 os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
-if not torch.cuda.is_available():
+HAS_CUDA, VISIBLE_DEVICES = torch.cuda.is_available(), os.environ.get("CUDA_VISIBLE_DEVICES")
+if not HAS_CUDA:
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this once, on import.
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and not HAS_CUDA:
         pytest.skip("there is no CUDA device")
 
 
-@pytest.fixture(scope="session")
-def triton_device():
-    """Where Triton's kernels run: on the GPU, or else in its interpreter."""
-    pytest.importorskip("triton")
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
-@pytest.fixture(scope="module")
-def on_cpu():
-    """Hides the GPU, also from child processes, for tests that compare bit for bit."""
+@pytest.fixture(scope="session", autouse=True)
+def on_the_cpu():
+    """Many tests compare bit for bit, so a test and its child processes see a GPU only if it asks for one."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.cuda, "is_available", lambda: False)
         patch.setattr(torch.mps, "is_available", lambda: False)
-        patch.setenv("ACCELERATE_USE_CPU", "true")
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         yield
+
+
+@pytest.fixture
+def visible_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: HAS_CUDA)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    if VISIBLE_DEVICES is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", VISIBLE_DEVICES)
+
+
+@pytest.fixture(autouse=True)
+def gpu_if_marked(request):
+    if request.node.get_closest_marker("gpu"):
+        request.getfixturevalue("visible_gpu")
+
+
+@pytest.fixture
+def triton_device(visible_gpu):
+    """Where Triton's kernels run: on the GPU, or else in its interpreter."""
+    pytest.importorskip("triton")
+    return torch.device("cuda" if HAS_CUDA else "cpu")
 
 
 @pytest.fixture(scope="session")

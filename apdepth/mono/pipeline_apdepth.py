@@ -114,7 +114,7 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         self._check_parts()
         self.vae_scale_factor = 2 ** (len(vae.config.block_out_channels) - 1)
         self.image_processor = ApDepthImageProcessor()
-        self.graphs: Callable[..., torch.Tensor] | None = None  # `apdepth.optimize` sets it.
+        self.runner: Callable[..., torch.Tensor] | None = None  # `apdepth.optimize` sets it, to call `depth` through.
         self._prompt: tuple[Any, torch.Tensor] = None, torch.empty(0)
 
     @property
@@ -299,7 +299,7 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         An ensemble adds its spread as a second channel.
         """
         _require_integer("ensemble_size", ensemble_size, minimum=1)
-        depth = partial(self._finite, partial(self.graphs, self.depth) if self.graphs else self.depth, pad=pad)
+        depth = partial(self._finite, partial(self.runner, self.depth) if self.runner else self.depth, pad=pad)
         if ensemble_size == 1:
             return self._in_batches(depth, pixels, batch_size)
         if not pad:

@@ -28,7 +28,7 @@ def tune_pipeline(pipeline: Any, half_precision: bool, device: torch.device | No
     if device.type != "cuda":
         for network in pipeline.components.values():
             tune(network.to(device), REWRITES | TUNED_BLOCKS)
-        pipeline.graphs = call_recycling
+        pipeline.runner = call_recycling
         return
     for network in pipeline.components.values():
         # A small model's U-Net reads faint differences between latents, and costs too little to gain from float16.
@@ -43,7 +43,7 @@ def tune_pipeline(pipeline: Any, half_precision: bool, device: torch.device | No
     else:
         spare_compiling(pipeline)
     if "_finite" in vars(type(pipeline)):  # A subclass's stages may wait for the device, which a graph cannot record.
-        pipeline.graphs = Graphs()
+        pipeline.runner = Graphs()
 
 
 def _lay_out(network: nn.Module, layout: torch.memory_format, classes: dict[type, type]) -> None:

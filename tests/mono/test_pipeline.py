@@ -81,7 +81,7 @@ def test_a_single_column_resamples_like_a_single_row(method):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.float16, 0.01), (torch.bfloat16, 0.05)])
-def test_devices_and_dtypes_include_the_prior(tiny, image, device, dtype, tolerance):
+def test_devices_and_dtypes_include_the_prior(tiny, visible_gpu, image, device, dtype, tolerance):
     pipeline = tiny_pipeline().to(device, dtype)
     assert (pipeline.prior.device.type, pipeline.prior.dtype) == (device, dtype)
     depth = pipeline(image).prediction
@@ -102,7 +102,7 @@ def test_a_prior_that_overflows_a_float16_encoder_still_works(image):
     assert pipeline.vae.dtype == torch.float16
 
 
-def test_offloading_includes_the_prior(tiny, image):
+def test_offloading_includes_the_prior(tiny, visible_gpu, image):
     pipeline = tiny_pipeline()
     pipeline.enable_model_cpu_offload(device=DEVICES[-1])
     assert hasattr(pipeline.prior, "_hf_hook")

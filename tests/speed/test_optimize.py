@@ -47,7 +47,7 @@ def test_what_diffusers_loaded_is_optimised_in_place(folder, device):
         assert_near(pipeline(IMAGES).prediction, expected)
     if device == "cuda":
         assert pipeline.unet.dtype == torch.float16
-        assert len(pipeline.graphs.graphs) == 1
+        assert len(pipeline.runner.graphs) == 1
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -97,7 +97,7 @@ def test_a_graph_follows(folder, change):
     tuned, plain = (apdepth.load(folder, tuned=choice) for choice in (True, False))
     tuned.set_progress_bar_config(disable=True)
     before = tuned(IMAGES).prediction
-    assert tuned.graphs.graphs
+    assert tuned.runner.graphs
     for pipeline in (tuned, plain):
         torch.manual_seed(0)
         if change == "values":
@@ -121,10 +121,10 @@ def test_replays_give_the_same_bits_on_any_thread_and_in_a_copy(folder, model):
     first = [pipeline(image).prediction for image in images]
     with ThreadPoolExecutor(3) as pool:
         later = list(pool.map(lambda image: pipeline(image).prediction, 4 * images))
-    assert pipeline.graphs.graphs and not KERNELS.failed
+    assert pipeline.runner.graphs and not KERNELS.failed
     for found, expected in zip(later, 4 * first, strict=True):
         assert_array_equal(found, expected)
-    assert not pickle.loads(pickle.dumps(pipeline.graphs)).graphs
+    assert not pickle.loads(pickle.dumps(pipeline.runner)).graphs
     assert_near(copy.deepcopy(pipeline)(images[0]).prediction, first[0])
     assert_near(apdepth.load(folder if model == "tiny" else model, device="cpu")(images[0]).prediction, first[0])
 

@@ -1,6 +1,7 @@
 """CUDA graphs for input sizes that repeat, so that Python need not launch a thousand kernels for each image."""
 
 import threading
+import warnings
 from collections.abc import Callable, Hashable
 from functools import partial
 from operator import is_
@@ -79,7 +80,7 @@ class Graphs:
     """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock, self.limit = threading.Lock(), _MOST_GRAPHS
         self._forget()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -117,7 +118,7 @@ class Graphs:
                 return output
             self._forget()
         output = method(*inputs, **switches)  # Also compiles and checks whatever a recording would meet.
-        has_room = len(self.graphs) < _MOST_GRAPHS and inputs[0].numel() <= _MOST_VALUES
+        has_room = len(self.graphs) < self.limit and inputs[0].numel() <= _MOST_VALUES
         if not (has_room and output.isfinite().all()):
             self.seen.discard(key)  # A retry in float32 is not worth recording.
         elif key not in self.seen:
@@ -126,11 +127,19 @@ class Graphs:
             if self.snapshot is None or not self.snapshot.describes(owner):
                 self.graphs, self.snapshot = {}, Snapshot(owner)
                 self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
-            self.graphs[key] = self._record(partial(method, **switches), [tensor.clone() for tensor in inputs])
+            try:
+                self.graphs[key] = self._record(partial(method, **switches), [tensor.clone() for tensor in inputs])
+            except RuntimeError as error:
+                self._forget()
+                self.limit = 0
+                warnings.warn(f"A CUDA graph could not be recorded, so none is used: {error}", stacklevel=2)
         return output
 
     def _record(self, function: Callable[..., Tensor], inputs: list[Tensor]) -> _Graph:
         graph = torch.cuda.CUDAGraph()
-        # Other threads go on uploading photos and fetching maps meanwhile.
-        with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
+        with (
+            torch.cuda.stream(torch.cuda.current_stream()),  # A failed recording would not switch back.
+            # Other threads go on uploading photos and fetching maps meanwhile.
+            torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"),
+        ):
             return _Graph(graph, inputs, function(*inputs))
