@@ -14,6 +14,8 @@ from apdepth.io.tables import markdown_table
 from benchmarks.comparison import image_size
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.jpg"))
+PAIR = [EXAMPLES[0].parent / "stereo" / f"motorcycle_{side}.jpg" for side in ("left", "right")]
+LIBRARIES = "from diffusers import AutoencoderKL; from transformers import DepthAnythingForDepthEstimation"
 
 
 def predict(photos: list[Path], count: int, *flags: str) -> tuple[float, float]:
@@ -30,6 +32,12 @@ def predict(photos: list[Path], count: int, *flags: str) -> tuple[float, float]:
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, command)
         return time.perf_counter() - start, peak / 1e9
+
+
+def python_seconds(*arguments: str | Path) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+    return time.perf_counter() - start
 
 
 def main() -> None:
@@ -56,7 +64,10 @@ def main() -> None:
         before, (first, _) = model_seconds(options.count // 10 + 1), predict(photos, 1)
         seconds, peak = predict(photos, options.count)
         floor = first + (options.count - 1) * (before + model_seconds(options.count // 10 + 1)) / 2
+        pair = python_seconds("-m", "apdepth", "stereo", *PAIR, "--output_dir", folder)
         rows = [
+            ["Importing the libraries' classes alone", f"{python_seconds('-c', LIBRARIES):.1f} s"],
+            ["`apdepth stereo`: start-up and the example pair", f"{pair:.1f} s"],
             ["Start-up and one photo", f"{first:.1f} s"],
             [f"Start-up and the model alone, {options.count} photos", f"{floor:.1f} s"],
             [f"The command, {options.count} photos", f"{seconds:.1f} s ({seconds / floor - 1:+.0%}), {peak:.2f} GB"],

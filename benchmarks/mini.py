@@ -33,7 +33,7 @@ def peer_depth(model: Any, image: Image.Image) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_options(parser, ["480x640", "333x1001", "3000x4000"], repeats=5)
+    add_options(parser, ["480x640", "333x1001", "375x1242", "3000x4000"], repeats=5)
     options = parser.parse_args()
     device = resolve_device(options.device)
 

@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("model_cards/*.md"))]
 RUN_ELSEWHERE = {"stereo-extending.md"}  # tests/stereo runs that page as one program.
 NEEDS_MORE = re.compile(
-    r"developy|vitg|depth-anything/|\.tar|\bdata/|data_scene_flow|eval_data"
+    r"developy|vitg|--model (large|da2|paper)|depth-anything/|\.tar|\bdata/|data_scene_flow|eval_data"
     r"|output/(mini|stereo)|configs/(mini/|prior/|bundled/)|model-final|--multi_gpu|publish\.py|apdepth export"
     r"|benchmarks|for row in dataset|geometry\.undo"
 )

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import apdepth
 from apdepth.data import load_depth_dataset
 from apdepth.data.rendering.export import export_scenes
-from apdepth.evaluation import score_depth
+from apdepth.evaluation import protocol_for, score_depth
 from benchmarks.sharpness import compare
 
 ROOT = Path(__file__).parents[2]
@@ -68,10 +68,12 @@ def test_an_unreachable_backbone_is_an_error(hub):
         apdepth.load()
 
 
-@pytest.mark.parametrize(("source", "limit"), [("nyu_v2", 0.080), ("kitti2015", 0.10)])
-def test_accuracy(mini, real_data, source, limit):
+@pytest.mark.parametrize(("source", "step", "limit"), [("nyu_v2", 4, 0.071), ("kitti2015", 1, 0.078)])
+def test_accuracy(mini, real_data, source, step, limit):
     rows = load_depth_dataset(real_data / "val/mono", only_sources=[source])
-    scores = [score_depth(mini(row["image"]).prediction[0, ..., 0], row["depth"], row["valid"]) for row in rows]
+    rows = rows.select(range(0, len(rows), step))
+    protocol = protocol_for(source)
+    scores = [score_depth(mini(row["image"]).prediction, row["depth"], row["valid"], protocol) for row in rows]
     assert np.mean([score["abs_rel"] for score in scores]) <= limit
 
 
