@@ -82,9 +82,9 @@ class ApDepthLoraLoaderMixin(StableDiffusionLoraLoaderMixin):
             yield
         finally:
             if by_model:
-                self.enable_model_cpu_offload()
+                self.enable_model_cpu_offload(device=self._offload_device)
             elif by_layer:
-                self.enable_sequential_cpu_offload()
+                self.enable_sequential_cpu_offload(device=self._offload_device)
 
     def save_lora_weights(  # type: ignore[override]
         self,

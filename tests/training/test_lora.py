@@ -32,7 +32,7 @@ def base(own_model):
 
 
 @pytest.mark.parametrize("travels", [False, True])
-def test_a_lora_loads_fuses_unfuses_and_unloads(run, own_model, base, travels, tmp_path):
+def test_a_lora_loads_fuses_unfuses_and_unloads(run, own_model, base, travels):
     pipeline = DiffusionPipeline.from_pretrained(own_model, trust_remote_code=True) if travels else base
     before, exported = pipeline(IMAGE).prediction, apdepth.load(run / "best", device="cpu")(IMAGE).prediction
     assert abs(before - exported).mean() > 0.01
@@ -48,6 +48,15 @@ def test_a_lora_loads_fuses_unfuses_and_unloads(run, own_model, base, travels, t
     ]:
         change()
         assert_allclose(pipeline(IMAGE).prediction, expected, atol=1e-3)
+
+
+def test_a_lora_loads_on_offloaded_weights(run, own_model):
+    pipeline = apdepth.load(own_model, device="cpu", tuned=False)
+    pipeline.enable_sequential_cpu_offload(device="cpu")
+    pipeline.load_lora_weights(run)
+    assert pipeline.unet.conv_in.weight.is_meta
+    pipeline.remove_all_hooks()  # accelerate cannot run on the device that it offloads to.
+    assert_allclose(pipeline(IMAGE).prediction, apdepth.load(run, device="cpu")(IMAGE).prediction, atol=1e-3)
 
 
 def test_a_lora_of_the_prior_alone_replaces_another_and_is_not_saved_unfused(run, base, tmp_path):
