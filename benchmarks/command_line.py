@@ -67,7 +67,7 @@ def main() -> None:
         pair = python_seconds("-m", "apdepth", "stereo", *PAIR, "--output_dir", folder)
         rows = [
             ["Importing the libraries' classes alone", f"{python_seconds('-c', LIBRARIES):.1f} s"],
-            ["`apdepth stereo`: start-up and the example pair", f"{pair:.1f} s"],
+            ["Start-up and one pair, in apdepth stereo", f"{pair:.1f} s"],
             ["Start-up and one photo", f"{first:.1f} s"],
             [f"Start-up and the model alone, {options.count} photos", f"{floor:.1f} s"],
             [f"The command, {options.count} photos", f"{seconds:.1f} s ({seconds / floor - 1:+.0%}), {peak:.2f} GB"],
