@@ -86,7 +86,7 @@ class ApDepthLoraLoaderMixin(StableDiffusionLoraLoaderMixin):
             elif by_layer:
                 self.enable_sequential_cpu_offload(device=self._offload_device)
 
-    def save_lora_weights(  # type: ignore[override]
+    def save_lora_weights(
         self,
         save_directory: str | Path,
         unet_lora_layers: Mapping[str, torch.Tensor] | None = None,

@@ -7,10 +7,11 @@ from typing import Any
 from apdepth.io.atomic import atomic_folder
 from apdepth.io.progress import hide_loading_bars
 from apdepth.mono.loading import load
+from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.standalone import forget_origin
 from apdepth.stereo.loading import load_stereo
 from apdepth.training.checkpoints import STATE_FILE, list_checkpoints, read_state, write_state
-from apdepth.training.config import write_config
+from apdepth.training.config import read_config, write_config
 from apdepth.training.fingerprints import fingerprint
 from apdepth.training.mono.bases import FORMAT_1_INPUT, PRIOR_DIGEST_FILE
 from apdepth.training.mono.lora import LORA_FILE, load_lora, save_fused, save_lora
@@ -38,10 +39,22 @@ def upgrade(source: Path, output_dir: Path, model: str | None, prior: str | None
     if not lora.is_file():
         raise FileNotFoundError(f"{source} holds no checkpoint and no LoRA. A complete model needs no upgrade.")
     with atomic_folder(output_dir) as scratch:
-        pipeline = load(model or _EARLIER_MINI, prior, "cpu", tuned=False)
+        pipeline = _base_of_lora(lora, model, prior)
         load_lora(pipeline, lora)
         save_fused(pipeline, scratch)
-    return f"{output_dir} is a complete model: {model or _EARLIER_MINI} with the LoRA fused in."
+    return f"{output_dir} is a complete model, with the LoRA fused in."
+
+
+def _base_of_lora(lora: Path, model: str | None, prior: str | None) -> ApDepthPipeline:
+    """A LoRA that still lies in its run's folder has the run's config to name its base."""
+    folder = lora.resolve().parent
+    run = folder.parent if folder.name == "best" or (folder / STATE_FILE).exists() else folder
+    if model or not (run / CONFIG_FILE).is_file():
+        return load(model or _EARLIER_MINI, prior, "cpu", tuned=False)
+    recipe = read_config(run / CONFIG_FILE, Recipe, {"prior": prior} if prior else None)
+    if recipe.pretrained_model_name_or_path == "mini":
+        recipe = recipe.model_copy(update={"pretrained_model_name_or_path": _EARLIER_MINI})
+    return starting_pipeline(recipe, None)
 
 
 def _upgrade_run(checkpoint: Path, output_dir: Path, model: str | None, prior: str | None, checked: bool) -> str:

@@ -76,6 +76,12 @@ def test_a_run_of_the_old_mini_is_refused_until_it_is_upgraded(renamed, run):
     assert_same_update(weights(resume("whole"), ["unet"]), weights(renamed / run, ["unet"]), start)
 
 
+def test_a_lora_in_its_runs_folder_is_joined_to_the_base_on_record(old):
+    assert main(["upgrade", f"lora/checkpoint-1/{LORA_FILE}", "--output_dir", "whole"]) == 0
+    assert not changed(weights(Path("whole"), ["prior"]), weights(old / "base", ["prior"]))
+    assert changed(weights(Path("whole"), ["unet"]), weights(old / "base", ["unet"]))
+
+
 def test_a_base_that_differs_in_the_last_bit_can_be_vouched_for(old):
     pipeline = apdepth.load("base", device="cpu")
     for weight in pipeline.prior.parameters():

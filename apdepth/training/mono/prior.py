@@ -45,7 +45,8 @@ class TrainablePrior(nn.Module):
         by_size = defaultdict(list)
         for index, sample in enumerate(samples):
             by_size[sample.view.image.shape].append(index)
-        disparities, maps = {}, {}
+        disparities: dict[int, Tensor] = {}
+        maps: dict[int, Tensor] = {}
         for indices in by_size.values():
             images = torch.cat([samples[index].view.image for index in indices]).to(self.prior.device)
             disparity, prior_map = self._predict(images / 255 * 2 - 1)
