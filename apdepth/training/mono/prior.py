@@ -15,7 +15,8 @@ from apdepth.training.mono.parts import learning_rate
 from apdepth.training.mono.recipe import Recipe
 from apdepth.training.mono.views import Sample
 
-_RATE_SHARES = {"lora": {"backbone": 0.25, "head": 0.25}, "whole": {"backbone": 0.05, "head": 0.5}}
+_RATE_SHARES = {"lora": {"backbone": 0.25, "head": 0.25}, "whole": {"backbone": 0.005, "head": 0.1}}
+"""Of the U-Net's rate. In small batches, ten times this rate on the backbone's own weights makes it forget."""
 
 
 class TrainablePrior(nn.Module):
