@@ -18,9 +18,11 @@ from diffusers import AutoencoderTiny, DDIMScheduler, MarigoldDepthPipeline
 import apdepth
 from apdepth.io.devices import resolve_device
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
+from apdepth.mono.tuning import tune_pipeline
 from apdepth.speed.approximations import use_int8, use_tiny_decoder
 from benchmarks.architectures import full_size_pipeline
 from benchmarks.comparison import add_options, compare, sharing_weights
+from benchmarks.mini import PHOTO
 
 
 def twin(pipeline: ApDepthPipeline) -> ApDepthPipeline:
@@ -51,13 +53,19 @@ def marigold(plain: ApDepthPipeline) -> MarigoldDepthPipeline:
     return pipeline
 
 
-def report_memory_alone(predict: Callable[[np.ndarray], Any], images: list[np.ndarray]) -> None:
+def report_memory_alone(pipeline: ApDepthPipeline, sizes: list[tuple[int, int]]) -> None:
+    """From an empty GPU, as after `apdepth.load`."""
+    pipeline.runner = None
+    for network in pipeline.components.values():
+        network.cpu()
     gc.collect()
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
-    for image in images:
-        predict(image)
-    print(f"Without its rivals, apdepth reserves {torch.cuda.max_memory_reserved() / 1e9:.1f} GB, with its graphs.")
+    tune_pipeline(pipeline, half_precision=True, device=torch.device("cuda"))
+    for size in 3 * sizes:
+        depth(pipeline, np.zeros((*size, 3), np.uint8))
+    used, reserved = torch.cuda.max_memory_allocated() / 1e9, torch.cuda.max_memory_reserved() / 1e9
+    print(f"Without its rivals, apdepth peaks at {used:.1f} GB in use and {reserved:.1f} GB reserved.")
 
 
 def main() -> None:
@@ -79,7 +87,7 @@ def main() -> None:
     def tuned() -> ApDepthPipeline:
         return apdepth.optimize(twin(plain))
 
-    rivals: dict[str, Callable[[np.ndarray], Any]] = {"apdepth": partial(depth, tuned())}
+    rivals: dict[str, Callable[[np.ndarray], Any]] = {"apdepth": partial(depth, ours := tuned())}
     rivals["plain"] = partial(depth, plain)
     if device.type == "cuda":
         rivals["plain, float16 autocast"] = partial(depth_under_autocast, plain)
@@ -95,14 +103,13 @@ def main() -> None:
     for run in rivals.values():  # Touches every weight. A full warm-up would take minutes on a CPU.
         run(rng.integers(0, 256, (56, 56, 3), np.uint8))
     for size in options.sizes:
-        image = rng.integers(0, 256, (*size, 3), np.uint8)
+        image = np.array(apdepth.read_image(PHOTO).resize(size[::-1]))
         jobs = {name: partial(run, image) for name, run in (rivals | peers).items()}
         title = f"{size[0]}x{size[1]}, {plain.config.prior_size} prior"
         compare(title, jobs, device, options.repeats, warmups=0 if device.type == "cpu" else 2, peers=peers)
     if device.type == "cuda":
-        ours = rivals["apdepth"]
         del plain, rivals, peers, jobs, run
-        report_memory_alone(ours, [np.zeros((*size, 3), np.uint8) for size in options.sizes])
+        report_memory_alone(ours, options.sizes)
 
 
 if __name__ == "__main__":

@@ -6,14 +6,13 @@ from typing import Any
 import torch
 from diffusers import AutoencoderKL
 from torch import nn
-from transformers.models.depth_anything.modeling_depth_anything import DepthAnythingDepthEstimationHead
 
 from apdepth.speed.blocks import TUNED_BLOCKS
 from apdepth.speed.buffers import call_recycling
 from apdepth.speed.cuda.attention import FUSED_ATTENTION, join_projections
 from apdepth.speed.cuda.convolutions import FUSED_CONVOLUTIONS
 from apdepth.speed.cuda.graphs import Graphs
-from apdepth.speed.cuda.precise_head import PreciseHead
+from apdepth.speed.cuda.small_layers import SMALL_LAYERS
 from apdepth.speed.rewrites import REWRITES
 from apdepth.speed.tuning import swap_classes, tune
 
@@ -37,7 +36,7 @@ def tune_pipeline(pipeline: Any, half_precision: bool, device: torch.device | No
         nn.Module.to(network, device, torch.float16 if halves else None)  # So float32 never fills the GPU.
     if not _is_full_size(pipeline):
         for network in pipeline.components.values():
-            _lay_out(network, torch.channels_last, {DepthAnythingDepthEstimationHead: PreciseHead})
+            _lay_out(network, torch.channels_last, SMALL_LAYERS)
     elif find_spec("triton"):
         fuse(pipeline)
     else:

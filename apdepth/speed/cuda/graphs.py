@@ -15,7 +15,7 @@ from apdepth.speed.algebra import is_plain_inference
 _MOST_GRAPHS = 8
 _MOST_VALUES = 3 * 1_500_000
 """A larger input keeps the GPU busy anyway, and its graph would hold much memory."""
-_RECORDABLE = ("torch.", "diffusers.", "transformers.", "apdepth.")
+_RECORDABLE = ("torch.", "diffusers.", "diffusers_modules.", "transformers.", "apdepth.")
 """Other code, such as a LoRA's or a hook's, may wait for the device or have effects that a replay would skip."""
 
 
