@@ -27,10 +27,11 @@ from benchmarks.mini import PHOTO
 
 def twin(pipeline: ApDepthPipeline) -> ApDepthPipeline:
     """On CUDA it has weights of its own, since tuning rounds them there."""
-    duplicate = copy.deepcopy if pipeline.device.type == "cuda" else sharing_weights
-    settings = {name: value for name, value in pipeline.config.items() if not name.startswith("_")}
-    parts = {name: duplicate(part) for name, part in pipeline.components.items()}
-    return ApDepthPipeline(**settings | {"reference_prior": None} | parts)
+    duplicate: Callable[[Any], Any] = copy.deepcopy if pipeline.device.type == "cuda" else sharing_weights
+    arguments = {name: value for name, value in pipeline.config.items() if not name.startswith("_")}
+    arguments["reference_prior"] = None
+    arguments |= {name: duplicate(part) for name, part in pipeline.components.items()}
+    return ApDepthPipeline(**arguments)
 
 
 def depth(pipeline: Any, image: np.ndarray, **options: Any) -> np.ndarray:

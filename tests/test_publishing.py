@@ -41,7 +41,7 @@ def test_the_space_takes_the_package_and_the_examples(hub):
     publish([str(ROOT / "spaces"), "user/demo"])
     files = hub.repos["user/demo"]
     assert {"app.py", "handlers.py", "requirements.txt", "examples/pan.mp4", "apdepth/mono/loading.py"} < set(files)
-    assert sum(name.endswith(".safetensors") for name in files) == 4
+    assert {path.relative_to(ROOT).as_posix() for path in (ROOT / "apdepth").rglob("*.safetensors")} < set(files)
     assert not [name for name in files if "__pycache__" in name]
     assert RepoCard(files["README.md"].decode()).data["app_file"] == "app.py"
 

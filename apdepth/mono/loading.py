@@ -102,7 +102,8 @@ def _load_complete(
         files = repository.find("prior/*")
         if not files:
             raise FileNotFoundError(
-                f"{repository} has no prior/. Pass Depth Anything V2 {index.get('prior_size')} as `prior` (--prior)."
+                f"{repository} has no prior/. Pass Depth Anything V2 {index.get('prior_size')} as `prior` (--prior). "
+                "`apdepth upgrade` makes a training checkpoint whole, with the prior that it had."
             )
         prior = files[0].parent
     settings = {name: index[name] for name in inspect.signature(ApDepthPipeline).parameters if name in index}

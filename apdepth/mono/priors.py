@@ -101,7 +101,8 @@ def _backbone_lora(prior: DepthAnythingForDepthEstimation) -> dict[str, torch.Te
         if not change.any():
             continue
         up, strengths, down = torch.linalg.svd(change.view(len(change), -1), full_matrices=False)
-        if change.ndim != 2 or strengths[rank:].norm() > 1e-3 * strengths.norm():
+        rounding = 1e-7 * pinned.norm()  # After a short run, the change is hardly larger.
+        if change.ndim != 2 or strengths[rank:].norm() > 1e-3 * strengths.norm() + rounding:
             raise ValueError(f"{key} differs from the pinned backbone by more than a LoRA of rank {rank}.")
         share = strengths[:rank].sqrt()
         factors |= {key + _UP: up[:, :rank] * share, key + _DOWN: share[:, None] * down[:rank]}

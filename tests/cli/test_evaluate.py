@@ -68,10 +68,10 @@ def run(tmp_path, capsys):
     return run
 
 
-def by_hand(data, predict, protocol=None):
+def by_hand(data, predict, protocol=None, tolerance=1e-4):
     rows = load_depth_dataset(data, only_sources=["lab"])
     scores = (score_depth(predict(row), row["depth"], row["valid"], protocol or protocol_for("lab")) for row in rows)
-    return pytest.approx(mean_scores(scores), rel=1e-4)
+    return pytest.approx(mean_scores(scores), rel=tolerance)
 
 
 def test_the_report_has_a_row_for_each_source_and_states_its_protocol(run, data, saved, tmp_path):
@@ -116,7 +116,8 @@ def test_a_transformers_model_runs_through_its_own_processor(run, data, tmp_path
         return processor.post_process_depth_estimation(output, [(24, 32)])[0]["predicted_depth"]
 
     report = run(data, "--peer", "transformers", "--model", tmp_path / "peer")
-    assert report["sources"]["lab"]["metrics"] == by_hand(data, predict, IN_DISPARITY)
+    # A last bit can move one of these few pixels across a threshold.
+    assert report["sources"]["lab"]["metrics"] == by_hand(data, predict, IN_DISPARITY, tolerance=5e-3)
 
 
 def test_marigold_is_seeded_for_each_image(run, data, tmp_path):

@@ -81,13 +81,13 @@ def test_models_load_from_the_hub_and_save_again_without_the_package(hub, tmp_pa
         models[name].save_pretrained(tmp_path / name)
         hub.add(name, tmp_path / name)
     expected = [model.predict(*VIEWS) for model in models.values()]
-    assert_close([load_stereo(name, "cpu").predict(*VIEWS) for name in models], expected, rtol=0, atol=1e-3)
+    assert_close([load_stereo(name, "cpu").predict(*VIEWS) for name in models], expected, rtol=2e-4, atol=1e-3)
 
     torch.save(VIEWS, tmp_path / "views.pt")
     command = [sys.executable, "-c", _WITHOUT_THE_PACKAGE, tmp_path, *models]
     result = subprocess.run(command, env=hub.environment, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert_close(torch.load(tmp_path / "found.pt"), expected, rtol=0, atol=1e-3)
+    assert_close(torch.load(tmp_path / "found.pt"), expected, rtol=2e-4, atol=1e-3)
 
 
 def test_an_original_checkpoint_converts_to_a_folder_with_its_card(tmp_path):

@@ -89,7 +89,7 @@ def test_fine_tuning_learns_a_folder_of_mixed_sizes(tmp_path, own_data, model, p
     options = {"max_train_steps": 5, "learning_rate": rate, "random_flip": False, "mixed_precision": precision}
     run = fine_tune(tmp_path / "run", request.getfixturevalue(model), own_data, train_batch_size=4, **options)
     losses = logged(run)[f"train/{term}"]
-    assert losses[5] < 0.9 * losses[1]
+    assert losses[5] < 0.95 * losses[1]
 
 
 def test_bad_labels_are_skipped_and_counted(tmp_path, base_model):

@@ -7,7 +7,7 @@ stages:
     output_dir: data/model_labelled
   - run: training/train_prior.py --config training/configs/prior/mini.yaml
     output_dir: output/mini/prior
-  - run: datasets_scripts/render_scenes.py --photos data/unlabelled --count 1400 --seed 7
+  - run: datasets_scripts/render_scenes.py --photos data/unlabelled --count 1000 --seed 7
     output_dir: data/rendered_unseen
   - run: training/train_mini_vae.py --config training/configs/mini/vae.yaml
     output_dir: output/mini/vae

@@ -1,4 +1,4 @@
-steps: 16000
+steps: 11500
 batch_size: 64
 patch_sizes: [64, 96, 64, 160, 96, 256]
 learning_rate: 1.5e-3

@@ -1,4 +1,4 @@
-# The bundled model's last stage, for a GPU: thin things, plain walls, and grey and noisy views.
+# The bundled model's main stage, for a GPU: thin things, plain walls, and grey and noisy views.
 extends: mini_near.yaml
 output_dir: output/stereo/mini_detailed
 pretrained_model_name_or_path: mini-0.2
@@ -13,7 +13,7 @@ crop_size: [192, 480]
 zoom: [0.7, 1.4]
 augundo: {saturation: [0.01, 1.6], colour_probability: 0.5, noise_probability: 0.5}
 seed: 3
-max_train_steps: 9000
+max_train_steps: 5300
 train_batch_size: 16
 learning_rate: 0.002
 checked_samples: 0
