@@ -4,7 +4,7 @@
 # On Linux, PyPI's torch brings its own CUDA libraries, so the host needs only a driver.
 FROM python:3.11-slim-bookworm
 
-# torch.compile needs a C compiler.
+# Triton needs a C compiler.
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /opt/apdepth

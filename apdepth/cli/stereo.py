@@ -31,7 +31,9 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("--model", help="a name, a folder, a Hub id or a UnOS or BridgeDepthFlow file (default: mini)")
     parser.add_argument("--trust_remote_code", action="store_true", help="run the code of a model of a new type")
     parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: the best available)")
-    parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], help="(default: float32)")
+    parser.add_argument(
+        "--dtype", choices=["float32", "float16", "bfloat16"], help="(default: float32, or float16 for mini on CUDA)"
+    )
     parser.add_argument(
         "--max_disparity", type=positive, metavar="PIXELS", help="the largest to expect (default: measured per pair)"
     )

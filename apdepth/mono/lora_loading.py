@@ -11,7 +11,7 @@ from diffusers.loaders import StableDiffusionLoraLoaderMixin
 
 from apdepth.mono.digests import has_digest, weights_digest
 
-_DIGEST_PREFIX = "base_digest"
+DIGEST_PREFIX = "base_digest"
 _LORA_ADVICE = (
     "Load it on the model that its training started from, with no other LoRA fused, or open the run's output folder, "
     "which has it fused in."
@@ -27,7 +27,7 @@ class ApDepthLoraLoaderMixin(StableDiffusionLoraLoaderMixin):
         """Load a LoRA into the U-Net, the prior or both, and make it the active one."""
         source = pretrained_model_name_or_path_or_dict
         weights, alphas, metadata = self.lora_state_dict(source, return_lora_metadata=True, **kwargs)
-        digests, prior_factors, unet_factors = (_under(name, weights) for name in (_DIGEST_PREFIX, "prior", "unet"))
+        digests, prior_factors, unet_factors = (_under(name, weights) for name in (DIGEST_PREFIX, "prior", "unet"))
         factors = [*prior_factors, *unet_factors]
         if not factors or len(factors) + len(digests) < len(weights) or not all("lora" in key for key in factors):
             raise ValueError("These are not LoRA weights for a unet or a prior. Pass what `save_lora_weights` wrote.")
@@ -99,7 +99,7 @@ class ApDepthLoraLoaderMixin(StableDiffusionLoraLoaderMixin):
         layers = {part: one for part, one in [("unet", unet_lora_layers), ("prior", prior_lora_layers)] if one}
         if not layers:
             raise ValueError("Pass `unet_lora_layers`, `prior_lora_layers` or both.")
-        layers[_DIGEST_PREFIX] = {part: weights_digest(network) for part, network in self.components.items()}
+        layers[DIGEST_PREFIX] = {part: weights_digest(network) for part, network in self.components.items()}
         metadata = {"unet": unet_lora_adapter_metadata, "prior": prior_lora_adapter_metadata}
         self._save_lora_weights(save_directory, layers, metadata, **kwargs)
 

@@ -1,10 +1,14 @@
 """One check for overflow at the end of a pass, and another try in float32."""
 
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import torch
+
+_ONE_PASS = threading.RLock()
+"""A retry replaces weights, which no other thread may be reading. A GPU runs one pass at a time anyway."""
 
 
 def keep_overflow(bounded: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
@@ -15,6 +19,8 @@ def keep_overflow(bounded: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
 def run_finite(predict: Callable[[], torch.Tensor], networks: Sequence[Any]) -> torch.Tensor:
     """While the result is not finite, lift one more of the float16 `networks` to float32 and predict again."""
     with ExitStack() as lifted:
+        if next(networks[0].parameters()).is_cuda:
+            lifted.enter_context(_ONE_PASS)
         while not (result := predict()).isfinite().all():
             network = next((network for network in networks if network.dtype == torch.float16), None)
             if network is None:

@@ -23,8 +23,9 @@ _CELL = (2, 2, 4)
 _CELL_SIZE = 16
 _PEAK_RADIUS = 2
 _LEVEL_MULTIPLE, _FEWEST_LEVELS, _SPARE_LEVELS = 16, 64, 8
-_PATCH, _CLEAR_LEAD = (8, 4), 0.3
-"""Rows and columns of similarities, and by how much their mean must beat all smaller disparities to prove a match."""
+_PATCHES, _CLEAR_LEAD = ((1, 4), (2, 2), (4, 1)), 0.25
+"""Rows and columns of 2x2 similarities, as a bar, a blob and a pole fill them, and by how much their mean must beat
+all smaller disparities to prove a match."""
 
 
 class Residual(nn.Module):
@@ -147,12 +148,17 @@ class Aggregator(nn.Module):
         return self.to_logits(volume, similarity, trust.to(similarity.dtype))
 
 
+def _patch_means(volume: Tensor, patch: tuple[int, int]) -> Tensor:
+    return F.avg_pool2d(volume.movedim(-1, 1), patch).movedim(1, -1)
+
+
 def _levels_in_use(similarity: Tensor, reach: float) -> int:
     """Enough levels for disparities up to `reach`, and for any patch that clearly matches best beyond it."""
-    patches = similarity.unflatten(2, (-1, _PATCH[1])).unflatten(1, (-1, _PATCH[0])).sum(2).sum(3) / math.prod(_PATCH)
-    best = patches.flatten(0, 2)
-    is_proved = (best - best.cummax(1).values.roll(_SPARE_LEVELS, 1))[:, _SPARE_LEVELS:].amax(0) > _CLEAR_LEAD
-    proved = (is_proved.nonzero()[:, 0] + _SPARE_LEVELS).tolist()
+    cells, searched = _patch_means(similarity, (2, 2)), _FEWEST_LEVELS - _SPARE_LEVELS
+    best = torch.cat([_patch_means(cells, patch).flatten(0, 2) for patch in _PATCHES])
+    best = best[best.amax(1) > best[:, : searched - _SPARE_LEVELS].amax(1) + _CLEAR_LEAD]  # Few patches can count.
+    leads = best[:, _SPARE_LEVELS:] - best.cummax(1).values[:, :-_SPARE_LEVELS]
+    proved = ((leads > _CLEAR_LEAD).any(0).nonzero()[:, 0] + _SPARE_LEVELS).tolist()
     highest = max(_FEWEST_LEVELS, reach / DISPARITY_STEP + _PEAK_RADIUS, *(level + _SPARE_LEVELS for level in proved))
     return math.ceil(highest / _LEVEL_MULTIPLE) * _LEVEL_MULTIPLE
 

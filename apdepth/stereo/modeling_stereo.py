@@ -62,6 +62,7 @@ class StereoModel(PreTrainedModel):
         multiple = self.config.size_multiple
         if left.shape[-2] % multiple or left.shape[-1] % multiple:
             raise ValueError(f"Height and width must be multiples of {multiple}. `predict` takes any size.")
+        left, right = left.to(self.dtype), right.to(self.dtype)
         return self.estimate_both(left, right) if both_views else self.estimate(left, right)
 
     def fit_views(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:

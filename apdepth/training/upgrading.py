@@ -6,7 +6,9 @@ from typing import Any
 
 from apdepth.io.atomic import atomic_folder
 from apdepth.io.progress import hide_loading_bars
+from apdepth.io.repository import read_tensors
 from apdepth.mono.loading import load
+from apdepth.mono.lora_loading import DIGEST_PREFIX
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.standalone import forget_origin
 from apdepth.stereo.loading import load_stereo
@@ -49,11 +51,13 @@ def _base_of_lora(lora: Path, model: str | None, prior: str | None) -> ApDepthPi
     """A LoRA that still lies in its run's folder has the run's config to name its base."""
     folder = lora.resolve().parent
     run = folder.parent if folder.name == "best" or (folder / STATE_FILE).exists() else folder
+    # Only a LoRA of format 1 lacks a record of its base, and for it `mini` meant the earlier weights.
+    mini = "mini" if any(key.startswith(DIGEST_PREFIX) for key in read_tensors(lora)) else _EARLIER_MINI
     if model or not (run / CONFIG_FILE).is_file():
-        return load(model or _EARLIER_MINI, prior, "cpu", tuned=False)
+        return load(model or mini, prior, "cpu", tuned=False)
     recipe = read_config(run / CONFIG_FILE, Recipe, {"prior": prior} if prior else None)
     if recipe.pretrained_model_name_or_path == "mini":
-        recipe = recipe.model_copy(update={"pretrained_model_name_or_path": _EARLIER_MINI})
+        recipe = recipe.model_copy(update={"pretrained_model_name_or_path": mini})
     return starting_pipeline(recipe, None)
 
 

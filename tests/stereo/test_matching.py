@@ -37,6 +37,23 @@ def test_the_mask_marks_what_the_right_camera_cannot_see(model):
     assert occluded[:, 20:125].mean() < 0.05 and occluded[30:100, 170:230].mean() < 0.05
 
 
+@pytest.mark.parametrize(("width", "height"), [(24, 24), (200, 16), (12, 120)])
+def test_a_small_near_object_in_a_photo_is_found_as_over_the_whole_range(model, width, height):
+    left, right = (
+        np.array(Image.open(f"examples/stereo/motorcycle_{side}.jpg"))[100:260] for side in ("left", "right")
+    )
+    thing = np.array(Image.open("examples/astronaut.jpg"))[100 : 100 + height, 150 : 150 + width]
+    left[21 : 21 + height, 410 : 410 + width], right[21 : 21 + height, 230 : 230 + width] = thing, thing
+    maps = [match_stereo(model, left, right, max_disparity=reach).disparity for reach in (60, 222)]
+    short, whole = (np.mean(np.abs(found[21 : 21 + height, 410 : 410 + width] - 180) < 3) for found in maps)
+    assert short > 0.7 * whole > 0.1
+
+
+def test_a_half_precision_model_takes_float32_views():
+    views = torch.rand(2, 1, 3, 32, 64)
+    assert load_stereo(device="cpu", dtype="float16")(*views).left[0].isfinite().all()
+
+
 def test_a_thin_near_pole_that_no_corner_finds_is_still_searched_for(model):
     left, right, _ = card_before_wall(8, 20, (128, 448))
     pole = card_before_wall(0, 0, seed=1)[0][:, :16]

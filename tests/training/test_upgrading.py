@@ -120,3 +120,11 @@ def test_a_bare_lora_of_the_real_mini_needs_the_old_weights(old):
     change = weights(Path("whole"), ["unet"])["unet.conv_in.weight"] - start["unet.conv_in.weight"]
     torch.testing.assert_close(change, up * down, atol=2e-6, rtol=0)
     assert change.abs().max() > 2e-5
+
+
+def test_a_lora_of_todays_mini_is_joined_to_todays_mini(old):
+    mini = apdepth.load("mini", device="cpu", tuned=False)
+    shapes = {"A": (1, 32, 1, 1), "B": (48, 1, 1, 1)}
+    mini.save_lora_weights("new", {f"conv_in.lora_{name}.weight": torch.zeros(shape) for name, shape in shapes.items()})
+    assert main(["upgrade", f"new/{LORA_FILE}", "--output_dir", "whole"]) == 0
+    assert not changed(weights(Path("whole"), ["unet"]), weights(MODELS["mini"].location, ["unet"]))
