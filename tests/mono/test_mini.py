@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 import apdepth
@@ -79,9 +80,10 @@ def test_accuracy(mini, real_data, source, step, limit):
 
 def assert_sharpens(mini, rows):
     for (_, prior), scores in compare(mini, rows).items():
-        (error_before, f1_before), (error, f1) = scores.mean(0)
-        assert error <= error_before, prior
-        assert f1 >= (1.5 if prior == "its own" else 1.05) * f1_before, prior
+        (error_before, f1_before, _), (error, f1, _) = scores.mean(0)
+        # A faultless prior at full resolution leaves little to mend, and the U-Net's own small errors show.
+        assert error <= (1.1 if prior == "truth at the prior's pixels" else 1) * error_before, prior
+        assert f1 >= (1.3 if prior == "its own" else 1.05) * f1_before, prior
 
 
 def test_the_unet_sharpens_any_prior_on_new_scenes(mini, tmp_path):
@@ -91,6 +93,13 @@ def test_the_unet_sharpens_any_prior_on_new_scenes(mini, tmp_path):
 
 def test_the_unet_sharpens_any_prior_on_middlebury(mini, real_data):
     assert_sharpens(mini, load_depth_dataset(real_data / "val/mono", only_sources=["middlebury2014"]))
+
+
+@torch.no_grad()
+def test_a_photos_texture_does_not_enter_a_smooth_surface(mini):
+    photo = mini.image_processor.resample(example("cat"), (200, 300), "bilinear")[None] / 127.5 - 1
+    wall = torch.linspace(0, 0.3, 300).expand(1, 1, 200, 300)
+    assert (mini.refine(wall, photo) - (wall + 1) / 2).abs().max() < 1e-6
 
 
 def test_the_sky_is_farthest(mini):

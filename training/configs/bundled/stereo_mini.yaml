@@ -5,3 +5,5 @@ stages:
     output_dir: data/rendered_pairs
   - run: training/train_stereo.py --config training/configs/stereo/mini_detailed.yaml --resume_from_checkpoint latest
     output_dir: output/stereo/mini_detailed
+  - run: training/train_stereo.py --config training/configs/stereo/mini_polish.yaml --resume_from_checkpoint latest
+    output_dir: output/stereo/mini_polish
