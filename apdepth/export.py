@@ -8,8 +8,9 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
+from apdepth.errors import InputError
+from apdepth.extras import require_extra
 from apdepth.io.atomic import staged_files
-from apdepth.io.extras import require_extra
 
 _OPSET = 20
 # Odd at every level of the networks, so that tracing takes the branches which suit any size.
@@ -58,9 +59,9 @@ def export_onnx(model: Any, path: str | PathLike[str]) -> None:
     require_extra("onnx")
     path, graph = Path(path), _Stereo(model) if hasattr(model, "estimate_both") else _Monocular(model)
     if path.suffix.lower() != ".onnx":
-        raise ValueError(f"{path} must end in .onnx")
+        raise InputError(f"{path} must end in .onnx")
     if any((weight.device.type, weight.dtype) != ("cpu", torch.float32) for weight in graph.parameters()):
-        raise ValueError('Export a model that was loaded with device="cpu", in float32.')
+        raise InputError('Export a model that was loaded with device="cpu", in float32.')
     # Left to itself, the ONNX exporter turns what tracing assumed about sizes into assertions that it cannot build.
     traced = torch.export.export(
         graph.eval(),

@@ -14,7 +14,7 @@ _PAPER_PRIOR = "depth_anything_v2_vitg.pth"
 class NamedModel:
     summary: str
     download: str
-    licence: str
+    license: str
     has_been_run: bool
     """Whether this project has run the real weights, and not only stand-ins with their layout."""
     location: str | Path
@@ -42,11 +42,11 @@ class NamedModel:
         return self.prior_path()
 
 
-def _depth_anything(size: str, download: str, licence: str) -> NamedModel:
+def _depth_anything(size: str, download: str, license: str) -> NamedModel:
     return NamedModel(
         f"Depth Anything V2 {size} as the prior",
         download,
-        f"prior: {licence}; the rest: {_RESEARCH}",
+        f"prior: {license}; the rest: {_RESEARCH}",
         has_been_run=False,
         location=WEIGHTS / "mini",
         settings=WEIGHTS / "large",

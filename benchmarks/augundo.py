@@ -18,7 +18,7 @@ ARMS = {"plain": ["--augundo", "none"], "augundo": []}
 
 
 def visible_pixels(row: dict[str, Any]) -> np.ndarray:
-    """The data set's own mask. Without one, a pixel is hidden if it leaves the frame or a nearer one covers it."""
+    """The dataset's own mask. Without one, a pixel is hidden if it leaves the frame or a nearer one covers it."""
     if row["visible"] is not None:
         return row["visible"]
     landing = np.where(row["valid"], np.arange(row["valid"].shape[1]) - row["disparity"], np.inf)
@@ -26,7 +26,7 @@ def visible_pixels(row: dict[str, Any]) -> np.ndarray:
 
 
 def d1_errors(location: str | Path, rows: list[dict[str, Any]]) -> dict[tuple[str, str], float]:
-    """D1 by data set and kind of pixel, averaged over the pairs that have such pixels."""
+    """D1 by dataset and kind of pixel, averaged over the pairs that have such pixels."""
     model, errors = load_stereo(location), defaultdict(list)
     for row in rows:
         disparity = match_stereo(model, row["left"], row["right"], occlusion=False).disparity
@@ -40,7 +40,7 @@ def d1_errors(location: str | Path, rows: list[dict[str, Any]]) -> dict[tuple[st
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to the trainer.", allow_abbrev=False)
     add_arm_options(parser)
-    parser.add_argument("--test_data_dir", required=True, help="labelled pairs, which are scored after the last step")
+    parser.add_argument("--test_data_dir", required=True, help="labeled pairs, which are scored after the last step")
     options, trainer_flags = parser.parse_known_args()
 
     rows = list(load_stereo_dataset(options.test_data_dir))

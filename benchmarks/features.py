@@ -1,4 +1,4 @@
-"""What metres, confidence, tiles and steady video gain in accuracy, and what each feature costs in time."""
+"""What meters, confidence, tiles and steady video gain in accuracy, and what each feature costs in time."""
 
 import argparse
 import tempfile
@@ -46,7 +46,7 @@ def interpolated(points: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     return np.where(np.isnan(linear), nearest, linear)
 
 
-def metres(pipeline: Any, options: argparse.Namespace) -> None:
+def meters(pipeline: Any, options: argparse.Namespace) -> None:
     """100 true points an image, scored with no alignment. A wrong point is off by a factor of 1.3 to 3, either way."""
     rng, figures = np.random.default_rng(0), defaultdict(list)
     for row in load_depth_dataset(options.data, only_sources=options.only_sources):
@@ -62,7 +62,7 @@ def metres(pipeline: Any, options: argparse.Namespace) -> None:
         }
         for name, depth in maps.items():
             figures[name].append(relative_errors(depth, row).mean())
-    show("Metres from 100 points, AbsRel", figures)
+    show("Meters from 100 points, AbsRel", figures)
 
 
 def confidence(pipeline: Any, options: argparse.Namespace) -> None:
@@ -129,8 +129,8 @@ def costs(pipeline: Any, options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         jobs: dict[str, Callable[[], Any]] = {
             "one pass": partial(pipeline, photo),
-            "metres, 100 points": partial(apdepth.complete_depth, relative, points, photo),
-            "metres, every pixel": partial(apdepth.complete_depth, relative, every_point, photo),
+            "meters, 100 points": partial(apdepth.complete_depth, relative, points, photo),
+            "meters, every pixel": partial(apdepth.complete_depth, relative, every_point, photo),
             "mesh as GLB": lambda: apdepth.write_surface(
                 f"{folder}/a.glb", apdepth.unproject(depth, image, camera), True
             ),
@@ -150,18 +150,18 @@ def costs(pipeline: Any, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (metres, confidence, tiles, video, costs)}
+    parts = {part.__name__: part for part in (meters, confidence, tiles, video, costs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--data", help="labelled images, for metres and confidence")
+    parser.add_argument("--data", help="labeled images, for meters and confidence")
     parser.add_argument("--only_sources", nargs="+")
     parser.add_argument("--every", type=int, default=1, help="score confidence on every n-th image")
     parser.add_argument("--size", type=image_size, default=(480, 640), metavar="HxW", help="for costs")
     parser.add_argument("--onnx", help="a file from `apdepth export`, for costs")
     parser.add_argument("--model")
     options = parser.parse_args()
-    if {"metres", "confidence"} & set(options.parts) and not options.data:
-        parser.error("metres and confidence need --data")
+    if {"meters", "confidence"} & set(options.parts) and not options.data:
+        parser.error("meters and confidence need --data")
     pipeline = apdepth.load(options.model)
     for name in options.parts:
         parts[name](pipeline, options)

@@ -16,7 +16,7 @@ import torch
 from diffusers import AutoencoderTiny, DDIMScheduler, MarigoldDepthPipeline
 
 import apdepth
-from apdepth.io.devices import resolve_device
+from apdepth.hub.devices import resolve_device
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.tuning import tune_pipeline
 from apdepth.speed.approximations import use_int8, use_tiny_decoder

@@ -1,4 +1,4 @@
-"""How fast a large data set opens, how much memory it holds, and how fast its rows are read."""
+"""How fast a large dataset opens, how much memory it holds, and how fast its rows are read."""
 
 import argparse
 import io

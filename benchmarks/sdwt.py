@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from apdepth.io.devices import resolve_device
+from apdepth.hub.devices import resolve_device
 from apdepth.io.tables import markdown_table
 from apdepth.losses import sdwt_loss
 from apdepth.losses.sdwt_plain import plain_sdwt_loss

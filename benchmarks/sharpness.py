@@ -19,7 +19,7 @@ from apdepth.io.tables import markdown_table
 from apdepth.mono.image_processor import resize
 from apdepth.mono.prior_scaling import disparity_to_depth, patch_grid
 from apdepth.training.mini.flaws import fill_holes
-from apdepth.training.mini.views import labelled_image
+from apdepth.training.mini.views import labeled_image
 
 METRICS = ("abs_rel", "boundary_f1")
 _FIELD_OF_VIEW = 60
@@ -36,7 +36,7 @@ def _normals(depth: np.ndarray) -> np.ndarray:
 
 
 def normal_error(depth: np.ndarray, row: Row) -> float:
-    """The median angle in degrees between the normals of the fitted and the true depth, from neighbouring pixels."""
+    """The median angle in degrees between the normals of the fitted and the true depth, from neighboring pixels."""
     truth, valid = row["depth"], row["valid"]
     scale, shift = fit_line(depth[valid], truth[valid])
     found, true = (_normals(values) for values in (scale * depth + shift, np.where(valid, truth, 1)))
@@ -76,7 +76,7 @@ def blurred_truth(pipeline: Any, case: Case, samples_per_patch: int) -> Case:
     """True disparity in place of the prior's, shrunk to so many samples each way for each of the prior's patches."""
     size = case.image.shape[2], case.image.shape[3]
     rows, columns = (samples_per_patch * side for side in patch_grid(size, pipeline.prior.config))
-    disparity = resize(fill_holes(labelled_image(case.row)[1])[None], (rows, columns))
+    disparity = resize(fill_holes(labeled_image(case.row)[1])[None], (rows, columns))
     return replace(case, prior_map=resize(disparity_to_depth(disparity, true_zero=True), size).to(pipeline.device))
 
 

@@ -1,4 +1,4 @@
-"""Time the stereo models beside OpenCV's SGBM, and score the bundled one beside it on labelled pairs."""
+"""Time the stereo models beside OpenCV's SGBM, and score the bundled one beside it on labeled pairs."""
 
 import argparse
 from collections import defaultdict
@@ -73,7 +73,7 @@ def accuracy_table(model: StereoModel, location: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_options(parser, ["500x741", "375x1242"], repeats=5)
-    parser.add_argument("--data", help="score on these labelled pairs, instead of timing")
+    parser.add_argument("--data", help="score on these labeled pairs, instead of timing")
     parser.add_argument("--model", help="another model in the place of mini")
     options = parser.parse_args()
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 import apdepth
-from apdepth.io.devices import resolve_device
+from apdepth.hub.devices import resolve_device
 from apdepth.losses.sdwt_plain import plain_sdwt_loss
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.training.config import read_config

@@ -5,9 +5,10 @@ import json
 from pathlib import Path
 
 from apdepth.cli.errors import plain_errors
+from apdepth.errors import InputError
 from apdepth.io.atomic import atomic_folder
 from apdepth.training.config import read_config
-from apdepth.training.mono.data_sets import evenly_spaced, open_set
+from apdepth.training.mono.datasets import evenly_spaced, open_set
 from apdepth.training.mono.far_audit import far_coverage, write_far_pictures
 from apdepth.training.mono.recipe import Recipe
 
@@ -28,11 +29,11 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error("--samples must be at least 1")
     own_copy = {"train_sets": [{"location": options.vkitti_dir, "source": "vkitti", "split": "train"}]}
     recipe = read_config(options.config, Recipe, own_copy if options.vkitti_dir else None)
-    data_sets = [one for one in recipe.training_data if one.source == "vkitti"] or recipe.training_data
+    datasets = [one for one in recipe.training_data if one.source == "vkitti"] or recipe.training_data
 
     records = []
     with atomic_folder(options.output_dir) as folder:
-        for number, rows in enumerate(map(open_set, data_sets)):
+        for number, rows in enumerate(map(open_set, datasets)):
             for index in evenly_spaced(len(rows), options.samples):
                 row = rows[index]
                 write_far_pictures(row, recipe.normalisation_quantile, folder / f"{number}_{index:06}")
@@ -41,7 +42,7 @@ def main(arguments: list[str] | None = None) -> None:
 
     gaining = sum(record["added_latent_ratio"] > 0 for record in records)
     if not gaining:
-        raise ValueError(f"Far supervision adds no latent cell to any of the samples. See {options.output_dir}.")
+        raise InputError(f"Far supervision adds no latent cell to any of the samples. See {options.output_dir}.")
     print(f"Far supervision adds latent cells to {gaining} of {len(records)} samples. See {options.output_dir}.")
 
 

@@ -1,4 +1,4 @@
-"""Export a depth or stereo data set as Parquet with a dataset card. Run it once for each split; it resumes."""
+"""Export a depth or stereo dataset as Parquet with a dataset card. Run it once for each split; it resumes."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""Label photos with a teacher's depth, as a model-labelled folder that training/train_prior.py reads."""
+"""Label photos with a teacher's depth, as a model-labeled folder that training/train_prior.py reads."""
 
 import argparse
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 from apdepth.cli.errors import plain_errors
 from apdepth.cli.numbers import at_least
 from apdepth.data.photos import Photos
+from apdepth.hub.devices import resolve_device
 from apdepth.io.atomic import require_vacant
-from apdepth.io.devices import resolve_device
 from apdepth.model_names import MODELS
 from apdepth.mono.priors import load_prior
 from apdepth.training.prior.teaching import label_photos

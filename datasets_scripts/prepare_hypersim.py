@@ -1,4 +1,4 @@
-"""Turn Hypersim's HDF5 scenes into tone-mapped images and planar depth in millimetres. It resumes."""
+"""Turn Hypersim's HDF5 scenes into tone-mapped images and planar depth in millimeters. It resumes."""
 
 import argparse
 from pathlib import Path

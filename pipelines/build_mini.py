@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 
 from apdepth.cli.errors import plain_errors
+from apdepth.hub.repository import Repository
 from apdepth.io.atomic import atomic_folder
-from apdepth.io.repository import Repository
 from apdepth.mono.loading import BUNDLED, load_vae
 from apdepth.mono.priors import load_prior
 from apdepth.training.mini.architecture import assemble

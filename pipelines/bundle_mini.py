@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from apdepth.cli.errors import plain_errors
+from apdepth.errors import InputError
 from apdepth.io.atomic import atomic_folder
 from apdepth.mono.loading import load
 from apdepth.mono.priors import save_head
@@ -19,7 +20,7 @@ def main() -> None:
 
     pipeline = load(options.model, options.prior, device="cpu", tuned=False)
     if not hasattr(pipeline.prior.config, "backbone_source"):
-        raise ValueError(f"The prior of {options.model} has no pinned backbone, so it cannot be left out.")
+        raise InputError(f"The prior of {options.model} has no pinned backbone, so it cannot be left out.")
     with atomic_folder(options.output_dir) as scratch:
         save_head(pipeline.prior, scratch / "prior")
         save_without_prior(pipeline, scratch)

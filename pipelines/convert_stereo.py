@@ -17,8 +17,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--repo_id", help="upload to this repository, which is private if it is new")
     options = parser.parse_args(arguments)
 
+    from apdepth.hub.repository import Repository
     from apdepth.io.atomic import atomic_folder, require_vacant
-    from apdepth.io.repository import Repository
     from apdepth.stereo.loading import load_stereo
     from apdepth.stereo.publishing import export_model, publish_model
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import apdepth
 from apdepth.cli.errors import plain_errors
-from apdepth.io.uploads import upload
+from apdepth.errors import InputError
+from apdepth.hub.uploads import upload
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # Named one by one, since people put their own photos in that folder.
@@ -43,7 +44,7 @@ def publish(folder: Path, repo_id: str, private: bool) -> str:
     if not (folder / f"{name}.py").is_file():
         raise FileNotFoundError(f"{folder} is not a saved pipeline or stereo model, a folder of metrics/, or spaces/.")
     if repo_id.rpartition("/")[2] != name:
-        raise ValueError(f"evaluate finds a metric by its repository's name, so call it your-name/{name}.")
+        raise InputError(f"evaluate finds a metric by its repository's name, so call it your-name/{name}.")
     return upload(folder, repo_id, ["README.md", f"{name}.py"], private, space_sdk="static")
 
 

@@ -40,9 +40,9 @@ def photo_tab(handlers: Handlers) -> None:
     with gr.Row():
         with gr.Column(scale=2):
             photo, model = photo_input(label="Photo"), model_choice(handlers.pipelines)
-            with gr.Accordion("Metres from measured points", open=False):
+            with gr.Accordion("Meters from measured points", open=False):
                 points = gr.File(label="A CSV of x, y, depth; or a .npy or 16-bit PNG with 0 for missing", height=120)
-                scale = gr.Number(None, label="Units per metre, if not 1 (1000 for millimetres)", minimum=0)
+                scale = gr.Number(None, label="Units per meter, if not 1 (1000 for millimeters)", minimum=0)
             button = gr.Button("Estimate depth", variant="primary")
             gr.Examples([[str(path)] for path in sorted(EXAMPLES.glob("*.jpg"))], photo, cache_examples=False)
         with gr.Column(scale=3):
@@ -58,10 +58,10 @@ def stereo_tab(handlers: Handlers) -> None:
                 views = [photo_input(label=f"{side} view", height=200) for side in ("Left", "Right")]
             model = model_choice(handlers.stereo_models)
             calibration = gr.File(label="Calibration", height=150)
-            gr.Markdown("For metres: a KITTI, Middlebury or OpenCV YAML file.")
+            gr.Markdown("For meters: a KITTI, Middlebury or OpenCV YAML file.")
             with gr.Accordion("Or type the calibration", open=False):
                 rig = [
-                    gr.Number(None, label=name, minimum=0) for name in ("Focal length (pixels)", "Baseline (metres)")
+                    gr.Number(None, label=name, minimum=0) for name in ("Focal length (pixels)", "Baseline (meters)")
                 ]
             button = gr.Button("Match the pair", variant="primary")
             example = [str(EXAMPLES / f"stereo/motorcycle_{name}") for name in ("left.jpg", "right.jpg", "calib.txt")]

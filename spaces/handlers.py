@@ -15,6 +15,7 @@ from gradio.utils import get_upload_folder
 from PIL import Image
 
 import apdepth
+from apdepth.errors import InputError
 from apdepth.geometry.cameras import Intrinsics, StereoCamera
 from apdepth.io.photo_search import Photo
 from apdepth.io.sparse_depth import SparseDepth
@@ -36,7 +37,7 @@ def _workspace(*uploads: str | None) -> Iterator[Path]:
         try:
             yield Path(folder)
         except (OSError, ValueError) as error:
-            message = str(error).replace(f"{folder}/", "").replace("--sparse_depth_scale", "the units per metre")
+            message = str(error).replace(f"{folder}/", "").replace("--sparse_depth_scale", "the units per meter")
             for upload in filter(None, uploads):
                 message = message.replace(upload, Path(upload).name)
             raise gr.Error(html.escape(message), print_exception=False) from error
@@ -49,15 +50,15 @@ def _keep(path: str | Path) -> str:
 
 def _read_upload(path: str | None, role: str) -> Image.Image:
     if not path:
-        raise ValueError(f"Add {role} first.")
+        raise InputError(f"Add {role} first.")
     with Image.open(path) as header:
         if header.width * header.height > MAX_MEGAPIXELS * 1e6:
-            raise ValueError(f"This demo takes up to {MAX_MEGAPIXELS} megapixels.")
+            raise InputError(f"This demo takes up to {MAX_MEGAPIXELS} megapixels.")
     return apdepth.read_image(path)
 
 
-def _before_and_after(image: Image.Image, coloured: Path) -> tuple[Image.Image, ...]:
-    pictures = image, apdepth.read_image(coloured)
+def _before_and_after(image: Image.Image, colored: Path) -> tuple[Image.Image, ...]:
+    pictures = image, apdepth.read_image(colored)
     for picture in pictures:
         picture.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
         picture.info.clear()
@@ -67,7 +68,7 @@ def _before_and_after(image: Image.Image, coloured: Path) -> tuple[Image.Image, 
 def _load_all(locations: Sequence[str], load: Any) -> dict[str, Any]:
     """By the last part of each name, so that visitors see no local path."""
     if len({Path(location).name for location in locations}) < len(locations):
-        raise ValueError(f"The models {', '.join(locations)} must end in different names.")
+        raise InputError(f"The models {', '.join(locations)} must end in different names.")
     return {Path(location).name: load(location) for location in locations}
 
 
@@ -90,10 +91,10 @@ class Handlers:
             )
             (job,) = predict_files(self.pipelines[model], [photo], files)
             if job.error:
-                raise ValueError(job.error)
+                raise InputError(job.error)
             paths = files.paths(photo)
             if points:
-                paths["depth_m"] = paths["depth_m"].rename(folder / "photo_metres.npy")
+                paths["depth_m"] = paths["depth_m"].rename(folder / "photo_meters.npy")
             slider = _before_and_after(image, paths.pop("depth_colored"))
             report = f"photo_pred.npy and .png hold relative depth, 0 near. {job.report}."
             return slider, _keep(paths["mesh"]), list(map(_keep, paths.values())), report
@@ -116,27 +117,27 @@ class Handlers:
             if rig and depth is not None:
                 mesh = str(folder / "pair_mesh.glb")
                 surface = apdepth.unproject(np.where(result.occluded, 0, depth), np.asarray(left), rig[1], _VERTICES)
-                apdepth.write_surface(mesh, surface, mesh=True, note="metres")
-            metres = "pair_depth_m.npy and the mesh are in metres." if rig else "A calibration adds metres and a mesh."
+                apdepth.write_surface(mesh, surface, mesh=True, note="meters")
+            meters = "pair_depth_m.npy and the mesh are in meters." if rig else "A calibration adds meters and a mesh."
             slider = _before_and_after(left, folder / "pair_disp_colored.png")
             return (
                 slider,
                 mesh and _keep(mesh),
                 list(map(_keep, sorted(folder.iterdir()))),
-                f"pair_disp.npy holds disparity in pixels. {metres}",
+                f"pair_disp.npy holds disparity in pixels. {meters}",
             )
 
     def video(self, path: str | None, model: str, _: gr.Progress = gr.Progress(track_tqdm=True)) -> str:  # noqa: B008
         with _workspace(path) as folder:
             if not path:
-                raise ValueError("Add a video first.")
+                raise InputError("Add a video first.")
             with open_clip(Path(path)) as clip:  # A header's length may be absent or wrong, so the frames are counted.
                 for count, (frame, _time) in enumerate(islice(clip.frames, MAX_FRAMES + 1), start=1):
                     if (
                         max(count, clip.length or 0) > MAX_FRAMES
                         or frame.width * frame.height > MAX_FRAME_MEGAPIXELS * 1e6
                     ):
-                        raise ValueError(f"This demo takes up to {MAX_FRAMES} frames of up to 4K.")
+                        raise InputError(f"This demo takes up to {MAX_FRAMES} frames of up to 4K.")
             return _keep(apdepth.predict_video(self.pipelines[model], path, folder))
 
 
@@ -150,5 +151,5 @@ def _rig(
             else None
         )
     if calibration or not (focal_length and baseline):
-        raise ValueError("Give either a calibration file, or both the focal length and the baseline.")
-    return StereoCamera(focal_length, baseline), Intrinsics.centred(focal_length, left.size[::-1])
+        raise InputError("Give either a calibration file, or both the focal length and the baseline.")
+    return StereoCamera(focal_length, baseline), Intrinsics.centered(focal_length, left.size[::-1])

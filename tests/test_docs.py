@@ -89,7 +89,7 @@ def run_command(line, monkeypatch):
 )
 def test_a_page_runs(page, saved, workspace, monkeypatch):
     image, maps = apdepth.read_image("photo.jpg"), torch.rand(2, 1, 1, 10, 10) + 1
-    names = {"apdepth": apdepth, "np": np, "pipe": apdepth.load(), "image": image, "metres": np.ones((250, 370))}
+    names = {"apdepth": apdepth, "np": np, "pipe": apdepth.load(), "image": image, "meters": np.ones((250, 370))}
     names |= {"points": np.loadtxt("points.csv", delimiter=",", skiprows=1)}
     names |= dict.fromkeys(["prediction", "predictions"], maps[0]) | dict.fromkeys(["target", "depths"], maps[1])
     names |= dict.fromkeys(["mask", "masks"], maps[0] > 0)

@@ -62,7 +62,7 @@ def test_the_api_equals_the_command_line(client, tmp_path):
     )
     files = by_name(files)
     assert_allclose(np.load(files["photo_pred.npy"]), np.load(tmp_path / "depth_npy/cat_pred.npy"), atol=1e-5)
-    assert_allclose(np.load(files["photo_metres.npy"]), np.load(tmp_path / "depth_m/cat_pred.npy"), atol=1e-4)
+    assert_allclose(np.load(files["photo_meters.npy"]), np.load(tmp_path / "depth_m/cat_pred.npy"), atol=1e-4)
     assert Image.open(files["photo_pred.png"]).mode == "I;16"
     assert Path(mesh).read_bytes().startswith(b"glTF")
     assert "residual" in note

@@ -12,7 +12,7 @@ from apdepth.cli.errors import plain_errors
 from apdepth.mono.loading import load
 from apdepth.training.config import read_config
 from apdepth.training.mini.examples import ExampleSource
-from apdepth.training.mini.optimiser import ResumableMuon, RunConfig
+from apdepth.training.mini.optimizer import ResumableMuon, RunConfig
 from apdepth.training.mini.patches import PatchSampler
 from apdepth.training.mini.sharpener import Sharpener, sharpening_loss
 
@@ -42,14 +42,14 @@ def main(arguments: list[str] | None = None) -> None:
     torch.manual_seed(config.seed)
     sampler = PatchSampler(config.sources, max(sizes), device, pipeline, config.workers)
     model = Sharpener(pipeline, sampler.draw(np.random.default_rng(config.seed), _WHITENING_PATCHES, sizes[0]))
-    optimiser = ResumableMuon(model, config, options.output_dir)
+    optimizer = ResumableMuon(model, config, options.output_dir)
 
-    for step in optimiser.steps():
+    for step in optimizer.steps():
         side, rng = sizes[step % len(sizes)], np.random.default_rng([config.seed, step])
         patches = sampler.draw(rng, -(-config.batch_size * sizes[0] // side), side)
         depth, reconstruction_error = model(patches)
         loss = sharpening_loss(depth, patches, config.edge_weight, config.slope_weight)
-        optimiser.update(loss + config.reconstruction_weight * reconstruction_error)
+        optimizer.update(loss + config.reconstruction_weight * reconstruction_error)
 
     model.finish()
     pipeline.save_pretrained(options.output_dir)

@@ -13,7 +13,7 @@ from apdepth.mono.standalone import forget_origin
 from apdepth.training.config import read_config
 from apdepth.training.mini.architecture import new_vae
 from apdepth.training.mini.examples import ExampleSource
-from apdepth.training.mini.optimiser import ResumableMuon, RunConfig
+from apdepth.training.mini.optimizer import ResumableMuon, RunConfig
 from apdepth.training.mini.patches import PatchSampler
 
 
@@ -34,10 +34,10 @@ def main() -> None:
     torch.manual_seed(config.seed)
     device = PartialState().device
     vae = new_vae().to(device)
-    optimiser = ResumableMuon(vae, config, options.output_dir)
+    optimizer = ResumableMuon(vae, config, options.output_dir)
     sampler = PatchSampler(config.sources, config.patch_size, device, workers=config.workers)
 
-    for step in optimiser.steps():
+    for step in optimizer.steps():
         patches = sampler.draw(np.random.default_rng([config.seed, step]), config.batch_size, config.patch_size)
         third = (config.batch_size + 2) // 3
         photo, depth = patches.photo[:third], torch.cat([patches.flawed[:third], patches.sound[third:]])
@@ -45,7 +45,7 @@ def main() -> None:
         depth = depth * signs  # So that every level is common.
         decoded = vae.decoder(vae.encoder(torch.cat([photo, depth.expand(-1, 3, -1, -1)])))
         decoded_depth = decoded[len(photo) :].mean(1, keepdim=True)
-        optimiser.update(
+        optimizer.update(
             config.photo_weight * (decoded[: len(photo)] - photo).abs().mean()
             + (decoded_depth - depth).abs().mean()
             + gradient_loss(decoded_depth, depth, torch.ones_like(depth, dtype=torch.bool))

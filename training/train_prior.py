@@ -8,32 +8,32 @@ import torch
 
 from apdepth.cli.errors import plain_errors
 from apdepth.cli.numbers import at_least
-from apdepth.io.devices import resolve_device
+from apdepth.hub.devices import resolve_device
 from apdepth.losses import disparity_loss
 from apdepth.mono.priors import save_head
 from apdepth.training.config import read_config
-from apdepth.training.mini.optimiser import ResumableMuon
+from apdepth.training.mini.optimizer import ResumableMuon
 from apdepth.training.prior.batches import Batches
 from apdepth.training.prior.model import Trainee, starting_prior
 from apdepth.training.prior.recipe import PriorRecipe
 
-STANDARDISING_VIEWS = 16
+STANDARDIZING_VIEWS = 16
 
 
 def train(recipe: PriorRecipe, output_dir: Path, device: torch.device, workers: int) -> None:
     batches = Batches(recipe)
     torch.manual_seed(recipe.seed)
-    sample = (batches[step].images.to(device) for step in range(-(-STANDARDISING_VIEWS // recipe.batch_size)))
+    sample = (batches[step].images.to(device) for step in range(-(-STANDARDIZING_VIEWS // recipe.batch_size)))
     model = Trainee(starting_prior(recipe).to(device), recipe, sample)
-    optimiser = ResumableMuon(model, recipe, output_dir, recipe.rate_of)
-    remaining = range(optimiser.completed, recipe.steps)
+    optimizer = ResumableMuon(model, recipe, output_dir, recipe.rate_of)
+    remaining = range(optimizer.completed, recipe.steps)
     loader = torch.utils.data.DataLoader(
         batches, batch_size=None, sampler=remaining, num_workers=workers, pin_memory=device.type == "cuda"
     )
 
-    for _, batch in zip(optimiser.steps(), loader, strict=True):
+    for _, batch in zip(optimizer.steps(), loader, strict=True):
         images, disparities, exact = (tensor.to(device, non_blocking=True) for tensor in batch)
-        optimiser.update(disparity_loss(model(images), disparities, exact).mean())
+        optimizer.update(disparity_loss(model(images), disparities, exact).mean())
 
     save_head(model.finish(), output_dir)
 

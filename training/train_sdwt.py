@@ -9,7 +9,7 @@ import torch
 from apdepth.cli.errors import plain_errors
 from apdepth.training.flags import parse_flags
 from apdepth.training.mono.batches import BatchMaker
-from apdepth.training.mono.data_sets import open_data
+from apdepth.training.mono.datasets import open_data
 from apdepth.training.mono.export import Exporter
 from apdepth.training.mono.model import TrainableModel
 from apdepth.training.mono.objective import objective

@@ -15,7 +15,7 @@ from apdepth.training.muon import ConvMuon
 from apdepth.training.run import Run
 from apdepth.training.stereo.anchoring import Anchor
 from apdepth.training.stereo.card import training_card
-from apdepth.training.stereo.data_sets import open_data
+from apdepth.training.stereo.datasets import open_data
 from apdepth.training.stereo.predictions import Predictor
 from apdepth.training.stereo.recipe import StereoRecipe
 from apdepth.training.stereo.samples import Samples

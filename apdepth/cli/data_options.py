@@ -1,4 +1,4 @@
-"""The flags that choose a data set, shared by `apdepth evaluate` and the export script."""
+"""The flags that choose a dataset, shared by `apdepth evaluate` and the export script."""
 
 import argparse
 from typing import TYPE_CHECKING
@@ -10,10 +10,10 @@ if TYPE_CHECKING:
 
 
 def add_data_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a folder, a tar, a Parquet export or the id of a Hub data set")
+    parser.add_argument("data", metavar="DATA", help="a folder, a tar, a Parquet export or the id of a Hub dataset")
     parser.add_argument(
         "--source",
-        help="the published data set in DATA: nyu, kitti, eth3d, scannet, diode, hypersim or vkitti; for stereo, "
+        help="the published dataset in DATA: nyu, kitti, eth3d, scannet, diode, hypersim or vkitti; for stereo, "
         "kitti_raw, kitti2012, kitti2015 or middlebury (default: your own files, paired by metadata.jsonl or by name)",
     )
     parser.add_argument("--stereo", action="store_true", help="your own data is stereo pairs")
@@ -25,7 +25,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         "--depth_scale",
         "--disparity_scale",
         type=float,
-        help="stored units per metre or pixel in your own integer maps: 1000 for millimetres",
+        help="stored units per meter or pixel in your own integer maps: 1000 for millimeters",
     )
     parser.add_argument("--allow_partial", action="store_true", help="accept an official split of the wrong size")
 

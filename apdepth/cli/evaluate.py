@@ -10,7 +10,8 @@ from apdepth.cli.data_options import add_data_options, data_task, load_data
 from apdepth.cli.model_options import add_model_options, load_model
 from apdepth.cli.numbers import at_least
 from apdepth.cli.stereo import load_stereo_model
-from apdepth.io.extras import require_extra
+from apdepth.errors import InputError
+from apdepth.extras import require_extra
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -71,7 +72,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         help="least_square, least_square_disparity, least_square_sqrt_disp or none "
         "(default: least_square, or least_square_disparity for a model known to predict disparity)",
     )
-    parser.add_argument("--max_depth", type=float, metavar="METRES", help="(default: the protocol's; 80 on your data)")
+    parser.add_argument("--max_depth", type=float, metavar="METERS", help="(default: the protocol's; 80 on your data)")
     parser.add_argument(
         "--processing_resolution",
         type=at_least(0),
@@ -87,7 +88,7 @@ def _given(options: argparse.Namespace, flags: Any) -> dict[str, Any]:
 
 def _refuse(flags: Any, context: str) -> None:
     if flags:
-        raise ValueError(f"{', '.join(f'--{flag}' for flag in flags)} cannot be used with {context}")
+        raise InputError(f"{', '.join(f'--{flag}' for flag in flags)} cannot be used with {context}")
 
 
 def _check_flags(options: argparse.Namespace, is_stereo: bool) -> None:
@@ -100,10 +101,10 @@ def _check_flags(options: argparse.Namespace, is_stereo: bool) -> None:
     others = sorted({flag for flags in _PREDICTOR_FLAGS.values() for flag in flags} - set(_PREDICTOR_FLAGS[kind]))
     _refuse(_given(options, others), kind)
     if "model" in _PREDICTOR_FLAGS[kind] and options.model is None:
-        raise ValueError("name what to score: --model mini (or a folder or Hub id), or --predictions DIR")
+        raise InputError("name what to score: --model mini (or a folder or Hub id), or --predictions DIR")
     if is_stereo:
         if options.peer not in (None, "sgbm"):
-            raise ValueError(f"{kind} cannot be used with stereo data")
+            raise InputError(f"{kind} cannot be used with stereo data")
         _refuse(_given(options, (*_PROTOCOL_CHANGES, "suite")), "stereo data")
     if options.suite:
         _refuse(_given(options, _DATA_CHOICES), "--suite")
@@ -119,7 +120,7 @@ def _load_predictor(options: argparse.Namespace, datasets: "list[Dataset]", is_s
         return sgbm_predictor(options.max_disparity)
 
     from apdepth.evaluation.predictors import networks
-    from apdepth.io.devices import resolve_device, resolve_dtype
+    from apdepth.hub.devices import resolve_device, resolve_dtype
 
     if is_stereo:
         return networks.stereo_predictor(load_stereo_model(options), options.model, options.max_disparity)
@@ -137,7 +138,7 @@ def _load_predictor(options: argparse.Namespace, datasets: "list[Dataset]", is_s
         return networks.marigold_predictor(*peer, options.denoise_steps, options.ensemble_size or 1)
     predictor = networks.transformers_predictor(*peer)
     if not (predictor.alignment or options.alignment):
-        raise ValueError(f"it is not known whether {options.model} predicts depth or disparity. Pass --alignment.")
+        raise InputError(f"it is not known whether {options.model} predicts depth or disparity. Pass --alignment.")
     return predictor
 
 
@@ -175,7 +176,7 @@ def run(options: argparse.Namespace) -> int:
     is_stereo = data_task(options).name == "stereo"
     _check_flags(options, is_stereo)
     protocol, changes = options.protocol or ("unos" if is_stereo else "marigold"), _given(options, _PROTOCOL_CHANGES)
-    if is_stereo:  # A misspelt name is refused here, before the data and the model load.
+    if is_stereo:  # A misspelled name is refused here, before the data and the model load.
         stereo_protocol(protocol)
     else:
         replace(protocol_for("", protocol), **changes)

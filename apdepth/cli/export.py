@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from apdepth.cli.model_options import add_checkpoint_options
-from apdepth.io.extras import require_extra
+from apdepth.errors import InputError
+from apdepth.extras import require_extra
 
 
 def add_parser(subparsers: Any) -> argparse.ArgumentParser:
@@ -21,7 +22,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 def run(options: argparse.Namespace) -> int:
     require_extra("onnx")
     if options.stereo and (options.prior or options.base):
-        raise ValueError("a stereo model takes no --prior or --base")
+        raise InputError("a stereo model takes no --prior or --base")
 
     import apdepth
 

@@ -48,7 +48,7 @@ def add_resolution_option(parser: argparse.ArgumentParser) -> None:
 
 @collector_paused()
 def load_model(options: argparse.Namespace) -> "ApDepthPipeline":
-    from apdepth.io.progress import hide_loading_bars
+    from apdepth.hub.progress import hide_loading_bars
     from apdepth.mono.loading import load
 
     hide_loading_bars()

@@ -15,9 +15,9 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 
 
 def _print_table(title: str, models: Mapping[str, NamedModel]) -> None:
-    rows = [(title, "", "Download", "Run", "Licence")]
+    rows = [(title, "", "Download", "Run", "License")]
     for name, model in models.items():
-        rows.append((name, model.summary, model.download, "yes" if model.has_been_run else "no", model.licence))
+        rows.append((name, model.summary, model.download, "yes" if model.has_been_run else "no", model.license))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

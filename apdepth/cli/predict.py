@@ -9,6 +9,7 @@ from apdepth.cli.model_options import add_model_options, add_resolution_option, 
 from apdepth.cli.numbers import at_least, positive
 from apdepth.cli.starting import collector_paused
 from apdepth.cli.surface_options import add_camera_options, add_surface_options, photo_surfaces
+from apdepth.errors import InputError
 
 
 def add_parser(subparsers: Any) -> argparse.ArgumentParser:
@@ -25,7 +26,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         "--output_processing_resolution", action="store_true", help="do not resize the maps back to the photo's size"
     )
     parser.add_argument("--resample_method", choices=["bilinear", "bicubic", "nearest"], default="bilinear")
-    parser.add_argument("--color_map", default="Spectral", help="a matplotlib colour map, or none (default: Spectral)")
+    parser.add_argument("--color_map", default="Spectral", help="a matplotlib color map, or none (default: Spectral)")
     parser.add_argument("--batch_size", type=at_least(1), default=1)
     parser.add_argument("--skip_existing", action="store_true", help="skip photos whose files are already written")
     passes = parser.add_mutually_exclusive_group()
@@ -36,15 +37,15 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         "--ensemble_size", type=at_least(1), default=1, metavar="N", help="merge N views, and write their spread"
     )
 
-    metres = parser.add_argument_group("depth in metres, written to depth_m/")
-    metres.add_argument(
+    meters = parser.add_argument_group("depth in meters, written to depth_m/")
+    meters.add_argument(
         "--sparse_depth",
         type=Path,
         metavar="FILE",
         help="measured points: a .npy or 16-bit PNG with 0 for missing, or a CSV of x, y, depth; or a folder of them",
     )
-    metres.add_argument(
-        "--sparse_depth_scale", type=positive, metavar="UNITS", help="stored units per metre: 1000 for millimetres"
+    meters.add_argument(
+        "--sparse_depth_scale", type=positive, metavar="UNITS", help="stored units per meter: 1000 for millimeters"
     )
     add_camera_options(add_surface_options(parser))
     return parser
@@ -52,9 +53,9 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 
 def _check_flags(options: argparse.Namespace) -> None:
     if options.output_processing_resolution and (options.sparse_depth or options.point_cloud or options.mesh):
-        raise ValueError("metres and 3D files are at the photo's size, so leave out --output_processing_resolution")
+        raise InputError("meters and 3D files are at the photo's size, so leave out --output_processing_resolution")
     if options.sparse_depth_scale and not options.sparse_depth:
-        raise ValueError("--sparse_depth_scale is for --sparse_depth")
+        raise InputError("--sparse_depth_scale is for --sparse_depth")
     if options.sparse_depth and not options.sparse_depth.exists():
         raise FileNotFoundError(f"{options.sparse_depth} does not exist")
 
@@ -83,9 +84,9 @@ def run(options: argparse.Namespace) -> int:
     )
     photos, problems = find_photos(options.inputs, ignored_folders=files.folders())
     if not photos:
-        raise ValueError("; ".join(problems))
+        raise InputError("; ".join(problems))
     if options.sparse_depth and options.sparse_depth.is_file() and len(photos) > 1:
-        raise ValueError(
+        raise InputError(
             "--sparse_depth names one photo's points. For several photos, give a folder of files named alike"
         )
     for problem in problems:

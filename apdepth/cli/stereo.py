@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from apdepth.cli.numbers import finite, positive
 from apdepth.cli.starting import collector_paused
 from apdepth.cli.surface_options import add_surface_options
-from apdepth.io.extras import require_extra
+from apdepth.errors import InputError
+from apdepth.extras import require_extra
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,7 +24,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         "stereo",
         help="write disparity maps for rectified stereo pairs",
         description="For each pair, write <left stem>_disp.npy (pixels), _disp.png (KITTI's 16 bits), "
-        "_disp_colored.png and _occlusion.png, and with a calibration _depth_m.npy (metres).",
+        "_disp_colored.png and _occlusion.png, and with a calibration _depth_m.npy (meters).",
     )
     parser.add_argument("left", type=Path, metavar="LEFT", help="the left camera's image, or a folder of them")
     parser.add_argument("right", type=Path, metavar="RIGHT", help="the right camera's; folders are paired by name")
@@ -40,11 +41,11 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("--no_occlusion", action="store_true", help="skip the occlusion mask")
     parser.add_argument("--no_check", action="store_true", help="match even a pair that looks swapped or unrectified")
 
-    rig = parser.add_argument_group("depth in metres")
+    rig = parser.add_argument_group("depth in meters")
     rig.add_argument("--calib", type=Path, metavar="FILE", help="KITTI, Middlebury or OpenCV YAML; or a folder of them")
     rig.add_argument("--calib_unit", choices=["m", "cm", "mm"], help="of a file that does not say (default: m)")
     rig.add_argument("--focal_length", type=positive, metavar="PIXELS", help="with --baseline, in place of --calib")
-    rig.add_argument("--baseline", type=positive, metavar="METRES")
+    rig.add_argument("--baseline", type=positive, metavar="METERS")
     rig.add_argument("--doffs", type=finite, metavar="PIXELS", help="the right principal point's x minus the left's")
     rig.add_argument(
         "--fill",
@@ -59,7 +60,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
 
 @collector_paused()
 def load_stereo_model(options: argparse.Namespace) -> "StereoModel":
-    from apdepth.io.progress import hide_loading_bars
+    from apdepth.hub.progress import hide_loading_bars
     from apdepth.stereo.loading import load_stereo
 
     hide_loading_bars()
@@ -69,13 +70,13 @@ def load_stereo_model(options: argparse.Namespace) -> "StereoModel":
 def _check_rig_flags(options: argparse.Namespace) -> None:
     numbers = [options.focal_length, options.baseline, options.doffs]
     if any(number is not None for number in numbers) and (options.calib or None in numbers[:2]):
-        raise ValueError("give either --calib, or both --focal_length and --baseline")
+        raise InputError("give either --calib, or both --focal_length and --baseline")
     if options.calib_unit and not options.calib:
-        raise ValueError("--calib_unit is for --calib. --baseline is in metres")
+        raise InputError("--calib_unit is for --calib. --baseline is in meters")
     if (options.fill or options.point_cloud or options.mesh) and not (options.calib or options.baseline):
-        raise ValueError("--fill and 3D files need --calib, or --focal_length and --baseline")
+        raise InputError("--fill and 3D files need --calib, or --focal_length and --baseline")
     if options.fill and options.no_occlusion:
-        raise ValueError("--fill needs the occlusion mask, so leave out --no_occlusion")
+        raise InputError("--fill needs the occlusion mask, so leave out --no_occlusion")
     if options.point_cloud or options.mesh:
         require_extra("3d")
 
@@ -107,11 +108,11 @@ def _write_surfaces(options: argparse.Namespace, name: Path, depth: "np.ndarray"
     if options.calib:
         intrinsics = read_intrinsics(_calibration_file(options.calib, name), depth.shape)
     else:
-        intrinsics = Intrinsics.centred(options.focal_length, depth.shape)
+        intrinsics = Intrinsics.centered(options.focal_length, depth.shape)
     surface = unproject(depth, image, intrinsics)
     for kind in ("point_cloud", "mesh"):
         if suffix := getattr(options, kind):
-            write_surface(options.output_dir / f"{name}_{kind}.{suffix}", surface, kind == "mesh", "metres")
+            write_surface(options.output_dir / f"{name}_{kind}.{suffix}", surface, kind == "mesh", "meters")
 
 
 def run(options: argparse.Namespace) -> int:

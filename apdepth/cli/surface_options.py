@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from apdepth.cli.numbers import positive
-from apdepth.io.extras import require_extra
+from apdepth.errors import InputError
+from apdepth.extras import require_extra
 
 if TYPE_CHECKING:
     from apdepth.mono.photo_surfaces import PhotoSurfaces
 
 
 def add_surface_options(parser: argparse.ArgumentParser) -> Any:
-    group = parser.add_argument_group("3D files, in colour")
+    group = parser.add_argument_group("3D files, in color")
     group.add_argument("--point_cloud", type=str.lower, choices=["ply", "glb"])
     group.add_argument("--mesh", type=str.lower, choices=["ply", "glb"])
     return group
@@ -37,19 +38,19 @@ def photo_surfaces(options: argparse.Namespace) -> "PhotoSurfaces | None":
 
     if not (options.point_cloud or options.mesh):
         if options.focal_length or options.field_of_view or options.calib or options.depth_range:
-            raise ValueError("a camera and a depth range are for --point_cloud or --mesh")
+            raise InputError("a camera and a depth range are for --point_cloud or --mesh")
         return None
     require_extra("3d")
     near, far = options.depth_range or ASSUMED_RANGE
     if near >= far or (options.depth_range and options.sparse_depth):
-        raise ValueError("--depth_range is the near distance and then the far one, for use without --sparse_depth")
+        raise InputError("--depth_range is the near distance and then the far one, for use without --sparse_depth")
     camera: Any = None
     if options.calib:
         from apdepth.stereo.rig import read_intrinsics
 
         camera = partial(read_intrinsics, options.calib)
     elif options.focal_length:
-        camera = partial(Intrinsics.centred, options.focal_length)
+        camera = partial(Intrinsics.centered, options.focal_length)
     elif options.field_of_view:
         camera = partial(Intrinsics.from_field_of_view, options.field_of_view)
     return PhotoSurfaces(options.point_cloud, options.mesh, camera, (near, far))

@@ -14,7 +14,7 @@ _START, _END = "<!-- apdepth: start -->", "<!-- apdepth: end -->"
 _COLUMNS = {
     "depth": {
         "image": "RGB photograph",
-        "depth": "float32 metres along the optical axis; 0 is unknown",
+        "depth": "float32 meters along the optical axis; 0 is unknown",
         "valid": "where depth can be trained on and scored",
         "far": "where the scene is known to lie beyond the valid range",
     },
@@ -24,7 +24,7 @@ _COLUMNS = {
         "valid": "where disparity is known",
         "visible": "valid and seen by both cameras; null if unknown",
         "left_next, right_next": "the following frame, or null",
-        "fx, fy, cx, cy, doffs, baseline_m": "calibration in pixels and metres, or null",
+        "fx, fy, cx, cy, doffs, baseline_m": "calibration in pixels and meters, or null",
     },
 }
 
@@ -39,7 +39,7 @@ def _description(folder: Path, splits: list[str], task: Task) -> str:
         .to_pylist()
     ]
     columns = {
-        "id, source, image_path": "the sample's name, its data set, and its image's path there",
+        "id, source, image_path": "the sample's name, its dataset, and its image's path there",
         **_COLUMNS[task.name],
         FORMAT_COLUMN: f"the version of this layout, {FORMAT_VERSION}",
     }

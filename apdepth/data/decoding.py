@@ -4,6 +4,7 @@ from typing import IO
 
 import numpy as np
 
+from apdepth.errors import InputError
 from apdepth.io.images import read_image
 from apdepth.io.maps import read_map
 
@@ -15,7 +16,7 @@ def read_photo(stream: IO[bytes]) -> np.ndarray:
 def require_same_size(pixels: np.ndarray, stream: IO[bytes], image: np.ndarray, image_stream: IO[bytes]) -> np.ndarray:
     """Return `pixels`, read from `stream`, if it is as large as the sample's main image."""
     if pixels.shape[:2] != image.shape[:2]:
-        raise ValueError(
+        raise InputError(
             f"sizes differ: {stream.name} is {pixels.shape[1]} wide and {pixels.shape[0]} high, "
             f"but {image_stream.name} is {image.shape[1]} wide and {image.shape[0]} high"
         )
@@ -23,7 +24,7 @@ def require_same_size(pixels: np.ndarray, stream: IO[bytes], image: np.ndarray, 
 
 
 def read_mask(stream: IO[bytes], image: np.ndarray, image_stream: IO[bytes]) -> np.ndarray:
-    return require_same_size(read_map(stream, as_grey=True), stream, image, image_stream)
+    return require_same_size(read_map(stream, as_gray=True), stream, image, image_stream)
 
 
 def typical_value(values: np.ndarray, valid: np.ndarray) -> float | None:

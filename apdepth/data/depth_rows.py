@@ -1,4 +1,4 @@
-"""A monocular sample: an image with depth in metres."""
+"""A monocular sample: an image with depth in meters."""
 
 from typing import IO
 
@@ -7,10 +7,11 @@ from PIL import Image
 
 from apdepth.data.decoding import read_mask, read_photo, require_same_size, typical_value
 from apdepth.data.task import FORMAT_COLUMN, Sample, Task
+from apdepth.errors import InputError
 from apdepth.geometry.crops import KITTI_HEIGHT, KITTI_WIDTH, crop_mask, kitti_cut
 from apdepth.io.maps import known_values, read_measurements
 
-_PLAUSIBLE_METRES = (0.01, 1000)
+_PLAUSIBLE_METERS = (0.01, 1000)
 NYU_SOURCES = ("nyu", "nyu_v2")
 
 
@@ -19,22 +20,22 @@ def _read_headerless(image_file: IO[bytes], depth_file: IO[bytes]) -> tuple[np.n
     try:
         image = np.array(Image.open(image_file).convert("RGB"))
     except OSError as error:
-        raise ValueError(f"cannot read {image_file.name}: {error}") from error
+        raise InputError(f"cannot read {image_file.name}: {error}") from error
     content = depth_file.read()
     if len(content) != (expected := 4 * image.shape[0] * image.shape[1]):
-        raise ValueError(
+        raise InputError(
             f"sizes differ: {depth_file.name} has {len(content)} bytes, but float32 depth for {image_file.name} "
             f"takes {expected}"
         )
     return image, known_values(np.frombuffer(content, "<f4").reshape(image.shape[:2]), 1)
 
 
-def _require_metres(depth: np.ndarray, valid: np.ndarray, name: str) -> None:
-    nearest, farthest = _PLAUSIBLE_METRES
+def _require_meters(depth: np.ndarray, valid: np.ndarray, name: str) -> None:
+    nearest, farthest = _PLAUSIBLE_METERS
     if (median := typical_value(depth, valid)) is not None and not nearest <= median <= farthest:
-        raise ValueError(
+        raise InputError(
             f"{name} has implausible units: its median depth comes to {median:.4g} m. Set depth_scale to its stored "
-            "units per metre (1000 for millimetres). If that depth is right, give max_depth in metadata.jsonl."
+            "units per meter (1000 for millimeters). If that depth is right, give max_depth in metadata.jsonl."
         )
 
 
@@ -57,7 +58,7 @@ def _decode(row: Sample) -> Sample:
         if not row.get("beyond_is_unknown"):
             far |= beyond
     elif not row.get(FORMAT_COLUMN):  # An export was checked when it was written.
-        _require_metres(depth, valid, depth_file.name)
+        _require_meters(depth, valid, depth_file.name)
     valid &= ~far
     if row["source"] in NYU_SOURCES:  # Outside this crop lies the white border, whose depth is made up.
         valid &= crop_mask("nyu_eigen", valid.shape)
@@ -66,7 +67,7 @@ def _decode(row: Sample) -> Sample:
     if not row.get("kitti_cut"):
         return arrays
     if depth.shape[0] < KITTI_HEIGHT or depth.shape[1] < KITTI_WIDTH:
-        raise ValueError(f"{image_file.name} is smaller than KITTI's {KITTI_WIDTH} wide and {KITTI_HEIGHT} high")
+        raise InputError(f"{image_file.name} is smaller than KITTI's {KITTI_WIDTH} wide and {KITTI_HEIGHT} high")
     return {name: kitti_cut(pixels) for name, pixels in arrays.items()}
 
 

@@ -1,4 +1,4 @@
-"""Writing a loaded data set as Parquet that `datasets.load_dataset` opens without this package."""
+"""Writing a loaded dataset as Parquet that `datasets.load_dataset` opens without this package."""
 
 import hashlib
 import io
@@ -20,6 +20,7 @@ from apdepth.data.cards import write_card
 from apdepth.data.index import LABELS, RowDecoder
 from apdepth.data.stereo_rows import CAMERA_FIELDS
 from apdepth.data.task import FORMAT_COLUMN, FORMAT_VERSION, Sample, Task
+from apdepth.errors import InputError
 from apdepth.io.atomic import atomic_file, require_vacant
 
 _SHARD_BYTES, _SHARD_ROWS, _GROUPS_PER_SHARD = 300_000_000, 250, 8
@@ -103,19 +104,19 @@ def _write_split(index: datasets.Dataset, decoder: RowDecoder, folder: Path, dig
 
 
 def export_parquet(dataset: datasets.Dataset, folder: Path, split: str = "train", workers: int | None = None) -> None:
-    """Add a data set from `load_depth_dataset` or `load_stereo_dataset` to `folder`, as one split, with a card.
+    """Add a dataset from `load_depth_dataset` or `load_stereo_dataset` to `folder`, as one split, with a card.
 
     A split appears only when it is whole. An interrupted call resumes, unless the input has changed since.
     """
     if not re.fullmatch(r"\w+", split, re.ASCII) or split == "all":
-        raise ValueError(f"datasets does not accept {split!r} as the name of a split. Use a word such as train.")
+        raise InputError(f"datasets does not accept {split!r} as the name of a split. Use a word such as train.")
     decoder, index = dataset.format["format_kwargs"]["transform"], dataset.with_format(None)
     staging, destination = folder / ".unfinished", folder / "data" / split
     finished = {path.parent.name: pq.read_schema(path) for path in sorted(folder.glob("data/*/00000-of-*.parquet"))}
     if not staging.exists() and not any(_INPUT_KEY in (schema.metadata or {}) for schema in finished.values()):
         require_vacant(folder)
     if any(schema.names != list(_features(decoder.task)) for schema in finished.values()):
-        raise ValueError(f"{folder} holds another kind of data set. Choose another folder.")
+        raise InputError(f"{folder} holds another kind of dataset. Choose another folder.")
 
     digest = _input_digest(index)
     if split not in finished:

@@ -1,4 +1,4 @@
-"""The table of file locations behind a data set, and the transform that decodes its rows."""
+"""The table of file locations behind a dataset, and the transform that decodes its rows."""
 
 import posixpath
 from collections import Counter
@@ -11,8 +11,9 @@ import pyarrow as pa
 from datasets import Dataset
 
 from apdepth.data.task import Sample, Task
+from apdepth.errors import InputError, some_of
 from apdepth.io.calibration import read_calibration
-from apdepth.io.roots import Root, open_span, some_of
+from apdepth.io.roots import Root, open_span
 
 LABELS = ("id", "source", "image_path")
 _SPAN = pa.struct(
@@ -22,7 +23,7 @@ _SPAN = pa.struct(
 
 @dataclass(frozen=True)
 class RowDecoder:
-    """A `Dataset` transform. It holds no state, so data sets can be pickled and concatenated."""
+    """A `Dataset` transform. It holds no state, so datasets can be pickled and concatenated."""
 
     task: Task
 
@@ -77,7 +78,7 @@ def build_index(root: Root, samples: Sequence[Sample], task: Task) -> Dataset:
         raise FileNotFoundError(f"{len(missing)} file(s) are missing from {root}: {some_of(missing)}.{hint}")
     counts = Counter((row["source"], row["id"]) for row in rows)
     if repeated := [sample_id for (_, sample_id), count in counts.items() if count > 1]:
-        raise ValueError(f"these samples of {root} are named more than once: {some_of(repeated)}")
+        raise InputError(f"these samples of {root} are named more than once: {some_of(repeated)}")
 
     columns = dict.fromkeys(LABELS, "string") | dict.fromkeys(task.numbers, "float64") | dict(task.settings)
     schema = pa.schema(columns | dict.fromkeys(file_columns, _SPAN))

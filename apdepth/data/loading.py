@@ -19,6 +19,7 @@ from apdepth.data.splits import listed_lines, listed_samples, official_samples, 
 from apdepth.data.stereo_rows import STEREO
 from apdepth.data.stored import StoredRowDecoder, holds_parquet, open_stored
 from apdepth.data.task import Sample, Task
+from apdepth.errors import InputError
 from apdepth.io.roots import Root
 
 Location = str | PathLike[str]
@@ -28,7 +29,7 @@ _SPLIT_FOLDERS = frozenset({"train", "training", "val", "validation", "test", "t
 def find_source(name: str, task: Task | None = None) -> Source:
     choices = [source.name for source in SOURCES.values() if task in (None, source.task)]
     if name not in choices:
-        raise ValueError(
+        raise InputError(
             f"source must be one of {', '.join(choices)}, not {name!r}. Your own folder needs no source; "
             "only_sources keeps some of its rows."
         )
@@ -43,7 +44,7 @@ def _own_source_name(path: Path) -> str:
 
 def _require_one_split(root: Root, splits: set[str]) -> None:
     if len(splits) > 1:
-        raise ValueError(f"{root} has the splits {', '.join(sorted(splits))}. Choose one of them as split.")
+        raise InputError(f"{root} has the splits {', '.join(sorted(splits))}. Choose one of them as split.")
 
 
 def _folder_samples(root: Root, split: str | None, task: Task) -> list[Sample]:
@@ -58,7 +59,7 @@ def _folder_samples(root: Root, split: str | None, task: Task) -> list[Sample]:
     _require_one_split(root, {name.split("/")[0] for name in root.names} & _SPLIT_FOLDERS)
     if nested := [name for name in root.names if name.endswith(f"/{METADATA_FILE}")]:
         if len(nested) > 1:
-            raise ValueError(f"{root} holds several data sets: {', '.join(map(posixpath.dirname, nested))}. Name one.")
+            raise InputError(f"{root} holds several datasets: {', '.join(map(posixpath.dirname, nested))}. Name one.")
         return read_metadata(root, nested[0], task)
     return match_names(root, root.names, task)
 
@@ -107,7 +108,7 @@ def _positions_from(sources: Sequence[str], only_sources: Collection[str], locat
     wanted = {name.lower() for name in ([only_sources] if isinstance(only_sources, str) else only_sources)}
     sources = [name.lower() for name in sources]
     if absent := sorted(wanted.difference(sources)):
-        raise ValueError(f"{location} has the sources {', '.join(dict.fromkeys(sources))}, not {', '.join(absent)}")
+        raise InputError(f"{location} has the sources {', '.join(dict.fromkeys(sources))}, not {', '.join(absent)}")
     return [position for position, source in enumerate(sources) if source in wanted]
 
 
@@ -127,7 +128,7 @@ def load_task_dataset(
     published = None if source is None else find_source(source, task)
     list_path = None if split_list is None else Path(split_list).expanduser()
     if scale is not None and not 0 < scale < math.inf:
-        raise ValueError(f"{task.scale} must be a positive number, not {scale}")
+        raise InputError(f"{task.scale} must be a positive number, not {scale}")
     constants: Sample = {"source": source or _own_source_name(path), task.scale: scale}
 
     is_hub_id = re.fullmatch(r"\w[\w.-]*/[\w.-]+(?<!\.tar)", str(location)) and not path.parent.exists()
@@ -160,18 +161,18 @@ def load_depth_dataset(
 ) -> Dataset:
     """Open monocular data. Files are checked for presence now, and decoded when their row is read.
 
-    A row has `id`, `source`, `image_path`, `image` (HxWx3 uint8), `depth` (HxW float32 metres along the optical axis,
+    A row has `id`, `source`, `image_path`, `image` (HxWx3 uint8), `depth` (HxW float32 meters along the optical axis,
     0 where unknown), `valid` and `far` (HxW bool; `far` is known to lie beyond the valid range, as sky does).
     `dataset["id"]` and `dataset["source"]` read no pixels.
 
     Args:
-        location: A folder or tar, an exported Parquet folder, or the id of a data set on the Hub.
-        source: The published data set that a folder or tar holds: one of `hypersim`, `vkitti`, `nyu`, `kitti`,
+        location: A folder or tar, an exported Parquet folder, or the id of a dataset on the Hub.
+        source: The published dataset that a folder or tar holds: one of `hypersim`, `vkitti`, `nyu`, `kitti`,
             `eth3d`, `scannet` and `diode`. Without it, files are paired by `metadata.jsonl` or else by name.
         split: An official split of `source` (by default `train`, if it is there), or one of your own.
         split_list: A text file that chooses the samples instead: on each line an id, or an image and its depth map.
         only_sources: Keep the rows whose `source` is one of these.
-        depth_scale: Stored units per metre. Integer maps of your own need it, here or in `metadata.jsonl`.
+        depth_scale: Stored units per meter. Integer maps of your own need it, here or in `metadata.jsonl`.
     """
     return load_task_dataset(
         DEPTH, location, source=source, split=split, split_list=split_list, only_sources=only_sources, scale=depth_scale

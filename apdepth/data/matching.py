@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from apdepth.data.task import Sample, Task
+from apdepth.errors import InputError, some_of
 from apdepth.io.images import IMAGE_SUFFIXES
 from apdepth.io.maps import ARRAY_SUFFIXES
-from apdepth.io.roots import Root, some_of
+from apdepth.io.roots import Root
 
 _CALIBRATION_FILES = ("calib.txt", "calib_cam_to_cam.txt")
 
@@ -54,7 +55,7 @@ def match_names(root: Root, names: Sequence[str], task: Task) -> list[Sample]:
         if suffix.lower() in IMAGE_SUFFIXES | ARRAY_SUFFIXES:
             role, key = classify(stem, suffix.lower())
             if (other := groups[key].setdefault(f"{role}_file", name)) != name:
-                raise ValueError(
+                raise InputError(
                     f"in {root}, both {other} and {name} look like the {role} of one sample. "
                     f"Put the files in folders named {' and '.join(task.required)}, or write a metadata.jsonl."
                 )
@@ -63,7 +64,7 @@ def match_names(root: Root, names: Sequence[str], task: Task) -> list[Sample]:
         if alone := [next(iter(sample.values())) for sample in samples if f"{role}_file" not in sample]:
             raise FileNotFoundError(
                 f"in {root}, {len(alone)} file(s) have no {role} file of a matching name: {some_of(alone)}. "
-                "For a published data set, name its source; for other layouts, write a metadata.jsonl."
+                "For a published dataset, name its source; for other layouts, write a metadata.jsonl."
             )
     if task.name == "stereo":
         present = set(names)

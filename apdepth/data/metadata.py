@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from apdepth.data.task import Sample, Task
+from apdepth.errors import InputError
 from apdepth.io.lists import clean_path, read_json_lines
 from apdepth.io.roots import Root
 
@@ -25,7 +26,7 @@ def _number(field: str, value: Any) -> float:
     except (TypeError, ValueError):
         number = math.nan
     if not math.isfinite(number) or (number <= 0 and field not in _SIGNED_NUMBERS):
-        raise ValueError(f"{field} must be a {'' if field in _SIGNED_NUMBERS else 'positive '}number, not {value!r}")
+        raise InputError(f"{field} must be a {'' if field in _SIGNED_NUMBERS else 'positive '}number, not {value!r}")
     return number
 
 
@@ -35,7 +36,7 @@ def _to_sample(record: dict[str, Any], fields: dict[str, str], task: Task) -> Sa
         if (field := fields.get(_plain(key))) is None or value in (None, ""):
             continue
         if field in sample:
-            raise ValueError(f"{key} repeats another key of this line")
+            raise InputError(f"{key} repeats another key of this line")
         if field in task.numbers:
             sample[field] = _number(field, value)
         elif field == "includes_occluded":
@@ -45,7 +46,7 @@ def _to_sample(record: dict[str, Any], fields: dict[str, str], task: Task) -> Sa
         else:  # Sources and splits are keywords, so their letter case must not divide the samples.
             sample[field] = str(value).strip() if field == "id" else str(value).strip().lower()
     if absent := [role for role in task.required if f"{role}_file" not in sample]:
-        raise ValueError(f"no {' or '.join(absent)} file is given; the keys are {', '.join(record)}")
+        raise InputError(f"no {' or '.join(absent)} file is given; the keys are {', '.join(record)}")
     return sample
 
 
@@ -66,7 +67,7 @@ def read_metadata(root: Root, name: str, task: Task) -> list[Sample]:
         try:
             sample = _to_sample(record, fields, task)
         except ValueError as error:
-            raise ValueError(f"{stream.name}, line {number}: {error}") from error
+            raise InputError(f"{stream.name}, line {number}: {error}") from error
         files = {key: folder + path for key, path in sample.items() if key.endswith("_file") and path[0] != "/"}
         samples.append(sample | files)
     return samples

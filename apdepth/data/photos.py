@@ -1,4 +1,4 @@
-"""Photographs without labels, from folders of images and from depth data sets."""
+"""Photographs without labels, from folders of images and from depth datasets."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +9,7 @@ from datasets import Dataset
 from apdepth.data.loading import load_depth_dataset
 from apdepth.data.metadata import METADATA_FILE
 from apdepth.data.stored import holds_parquet
+from apdepth.errors import InputError
 from apdepth.io.images import read_image
 from apdepth.io.photo_search import find_photos
 
@@ -23,7 +24,7 @@ class Photos:
             if path.is_dir() and not (path / METADATA_FILE).exists() and not holds_parquet(path):
                 found, problems = find_photos([path])
                 if problems:
-                    raise ValueError(problems[0])
+                    raise InputError(problems[0])
                 self._entries += [photo.path for photo in found]
             else:
                 rows = load_depth_dataset(location)

@@ -10,9 +10,10 @@ from huggingface_hub import cached_assets_path, is_offline_mode
 
 from apdepth.data.sources.source import Source, Split
 from apdepth.data.task import Sample
+from apdepth.errors import InputError, some_of
 from apdepth.io.atomic import atomic_file
 from apdepth.io.lists import read_list
-from apdepth.io.roots import Root, some_of
+from apdepth.io.roots import Root
 
 LISTS_URL = "https://raw.githubusercontent.com/prs-eth/Marigold/b1dffaaa3f7a2fe406b3bb9dd3c358b30da66060/data_split/"
 
@@ -22,7 +23,7 @@ def listed_lines(split_list: Path) -> list[tuple[int, list[str]]]:
     with split_list.open("rb") as stream:
         lines = [line for line in read_list(stream) if "none" not in map(str.lower, line[1][1:2])]
     if not lines:
-        raise ValueError(f"{split_list} lists no samples")
+        raise InputError(f"{split_list} lists no samples")
     return lines
 
 
@@ -31,7 +32,7 @@ def listed_samples(split_list: Path, lines: Sequence[tuple[int, list[str]]], col
     expected = min(max(len(paths) for _, paths in lines), len(columns))
     for number, paths in lines:
         if len(paths) < expected:
-            raise ValueError(f"{split_list}, line {number}: {expected} paths were expected, not {' '.join(paths)!r}")
+            raise InputError(f"{split_list}, line {number}: {expected} paths were expected, not {' '.join(paths)!r}")
     return [dict(zip(columns, paths, strict=False)) for _, paths in lines]
 
 
@@ -39,10 +40,10 @@ def positions_of(wanted: Sequence[str], names: Sequence[Sequence[str]], split_li
     """Where each wanted sample stands in `names`, which holds every sample's id and image path."""
     positions = {name: position for position, aliases in enumerate(names) for name in aliases}
     if unknown := [name for name in wanted if name not in positions]:
-        raise ValueError(f"{split_list} names {len(unknown)} sample(s) that the data does not have: {some_of(unknown)}")
+        raise InputError(f"{split_list} names {len(unknown)} sample(s) that the data does not have: {some_of(unknown)}")
     chosen = [positions[name] for name in wanted]
     if len(set(chosen)) < len(chosen):
-        raise ValueError(f"{split_list} names a sample more than once")
+        raise InputError(f"{split_list} names a sample more than once")
     return chosen
 
 
@@ -80,7 +81,7 @@ def official_samples(root: Root, source: Source, split_name: str | None, require
     """One official split. Without a name, that is `train` if it is there, and else the first one that is."""
     name = split_name or _default_split(root, source)
     if name not in source.splits:
-        raise ValueError(f"{source.name} has the splits {', '.join(source.splits)}, not {name!r}")
+        raise InputError(f"{source.name} has the splits {', '.join(source.splits)}, not {name!r}")
     split = source.splits[name]
     samples = source.find(root, name)
     if split.list_path and split.count and len(samples) > split.count:
@@ -93,6 +94,6 @@ def official_samples(root: Root, source: Source, split_name: str | None, require
     if split.count not in (None, len(samples)):
         message = f"{root} holds {len(samples)} samples of {source.title}, split {name}, which has {split.count}"
         if require_complete:
-            raise ValueError(f"{message}. Complete the download, or pass --allow_partial to use it as it is.")
+            raise InputError(f"{message}. Complete the download, or pass --allow_partial to use it as it is.")
         warnings.warn(message, stacklevel=2)
     return samples

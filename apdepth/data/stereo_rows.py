@@ -4,6 +4,7 @@ import numpy as np
 
 from apdepth.data.decoding import read_mask, read_photo, require_same_size, typical_value
 from apdepth.data.task import Sample, Task
+from apdepth.errors import InputError
 from apdepth.io.maps import read_measurements
 
 CAMERA_FIELDS = ("fx", "fy", "cx", "cy", "baseline_m", "doffs")
@@ -17,7 +18,7 @@ def _read_disparity(row: Sample, left: np.ndarray) -> np.ndarray:
     require_same_size(disparity, stream, left, row["left_file"])
     median = typical_value(disparity, disparity > 0)
     if median is not None and not _PLAUSIBLE_DISPARITY <= median < left.shape[1]:
-        raise ValueError(
+        raise InputError(
             f"{stream.name} has implausible units: its median disparity comes to {median:.4g} px in an image "
             f"{left.shape[1]} px wide. Set disparity_scale to its stored units per pixel (256 for KITTI's PNGs)."
         )

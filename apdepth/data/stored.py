@@ -1,4 +1,4 @@
-"""Data sets that hold their pixels in columns: our Parquet exports, and others on the Hub."""
+"""Datasets that hold their pixels in columns: our Parquet exports, and others on the Hub."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +7,7 @@ from datasets import Dataset, Image, load_dataset
 
 from apdepth.data.index import LABELS, RowDecoder
 from apdepth.data.task import FORMAT_COLUMN, FORMAT_VERSION, Sample, Task
+from apdepth.errors import InputError
 from apdepth.io.roots import NamedBytes
 
 
@@ -32,7 +33,7 @@ def _choose_split(location: str, split: str | None) -> Dataset:
     splits = load_dataset(location)
     name = split or (next(iter(splits)) if len(splits) == 1 else None)
     if name not in splits:
-        raise ValueError(f"{location} has the splits {', '.join(splits)}. Choose one of them as split.")
+        raise InputError(f"{location} has the splits {', '.join(splits)}. Choose one of them as split.")
     return splits[name]
 
 
@@ -40,7 +41,7 @@ def open_stored(location: str, split: str | None, task: Task, constants: Sample)
     """Load with `datasets`, and name the columns after the roles of `task`, leaving them undecoded."""
     dataset = _choose_split(location, split)
     if FORMAT_COLUMN in dataset.column_names and max(dataset.unique(FORMAT_COLUMN)) > FORMAT_VERSION:
-        raise ValueError(f"{location} was exported by a later version of apdepth. Upgrade to open it.")
+        raise InputError(f"{location} was exported by a later version of apdepth. Upgrade to open it.")
     pictures = [name for name, feature in dataset.features.items() if isinstance(feature, Image)]
     columns = {
         column: role
@@ -48,8 +49,8 @@ def open_stored(location: str, split: str | None, task: Task, constants: Sample)
         if (column := next((word for word in (role, *words) if word in pictures), None))
     }
     if absent := [role for role in task.required if role not in columns.values()]:
-        raise ValueError(
-            f"{location} is no {task.name} data set: it has no Image column named {' or '.join(absent)}. "
+        raise InputError(
+            f"{location} is no {task.name} dataset: it has no Image column named {' or '.join(absent)}. "
             f"Its columns are {', '.join(dataset.column_names)}."
         )
     fields = [name for name in dataset.column_names if name in (*LABELS, *task.numbers, FORMAT_COLUMN)]

@@ -1,4 +1,4 @@
-"""From each image's scores to a data set's."""
+"""From each image's scores to a dataset's."""
 
 import math
 from collections.abc import Iterable, Mapping

@@ -1,6 +1,6 @@
 """The scale-invariant boundary F1 of Depth Pro (Bochkovskii et al., 2024), for ground truth with holes.
 
-A pair of neighbours has a level: how many of the thresholds its ratio of depths exceeds, with the sign of its
+A pair of neighbors has a level: how many of the thresholds its ratio of depths exceeds, with the sign of its
 direction. One joint histogram of predicted and true levels then gives the counts for every threshold and direction.
 """
 
@@ -11,7 +11,7 @@ from apdepth.geometry.blocks import blocks
 _COUNT = 10
 THRESHOLDS, _SPACING = np.linspace(1.05, 1.25, _COUNT, retstep=True)
 _LEVELS = 2 * _COUNT + 1
-# Stored depth is quantised, so ratios such as 5/4 meet a threshold exactly. Rounding must not make them exceed it.
+# Stored depth is quantized, so ratios such as 5/4 meet a threshold exactly. Rounding must not make them exceed it.
 _LOWEST = float(THRESHOLDS[0]) + 1e-6
 
 
@@ -39,7 +39,7 @@ def _level_histogram(depth: np.ndarray, reference: np.ndarray, pairs: np.ndarray
 def boundary_f1(depth: np.ndarray, reference: np.ndarray, valid: np.ndarray) -> float:
     """Agreement of the depth edges of two HxW maps, which are positive where `valid`.
 
-    Neighbours form an edge where one is more than a threshold times as far as the other. Precision and recall are
+    Neighbors form an edge where one is more than a threshold times as far as the other. Precision and recall are
     averaged over the four directions, and F1 over `THRESHOLDS`, weighted by the threshold. Only pairs of valid pixels
     count, so the rim of a hole is no edge.
     """

@@ -22,7 +22,7 @@ _NEAREST_DEPTH = 1e-6
 
 @dataclass(frozen=True)
 class AlignedDepth:
-    """A prediction in metres beside its ground truth, both HxW, and the pixels that count."""
+    """A prediction in meters beside its ground truth, both HxW, and the pixels that count."""
 
     depth: np.ndarray
     reference: np.ndarray
@@ -91,7 +91,7 @@ def score_depth(
 
     Args:
         prediction: An HxW array or tensor; axes of length 1 around those two are dropped.
-        reference: True depth in metres. Values that are 0, negative, NaN or infinite are missing.
+        reference: True depth in meters. Values that are 0, negative, NaN or infinite are missing.
         mask: False where a pixel must not count.
         protocol: By default a least-squares fit in depth, over all ground truth. `protocol_for(row["source"])` gives
             the figures of `apdepth evaluate`, which also limits the range.

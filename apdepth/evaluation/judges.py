@@ -9,6 +9,7 @@ import numpy as np
 
 from apdepth.data.sources import SOURCES
 from apdepth.data.task import Sample
+from apdepth.errors import InputError
 from apdepth.evaluation.depth_scores import DEPTH_METRICS, align_depth
 from apdepth.evaluation.maps import as_map
 from apdepth.evaluation.pictures import Comparison
@@ -40,7 +41,7 @@ class DepthJudge:
     def _protocol(self, source: str) -> DepthProtocol:
         limit = SOURCES[source].constants.get("max_depth", math.inf) if source in SOURCES else math.inf
         if self.changes.get("max_depth", 0) > limit:
-            raise ValueError(f"{source} has valid depth up to {limit:g} m, so max_depth cannot be above that")
+            raise InputError(f"{source} has valid depth up to {limit:g} m, so max_depth cannot be above that")
         fit: dict[str, Any] = {"alignment": self.predictor.alignment or "least_square"}
         return replace(protocol_for(source, self.protocol_name), **fit | dict(self.changes))
 

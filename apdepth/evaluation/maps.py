@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from apdepth.errors import InputError
 from apdepth.io.maps import as_plane
 
 
@@ -24,10 +25,10 @@ def as_mask(values: Any, like: np.ndarray) -> np.ndarray | None:
 def _plane(values: Any, like: np.ndarray | None, role: str) -> np.ndarray:
     plane = as_plane(as_array(values))
     if like is not None and plane.shape != like.shape:
-        raise ValueError(f"the {role} has the height and width {plane.shape}, but the ground truth {like.shape}")
+        raise InputError(f"the {role} has the height and width {plane.shape}, but the ground truth {like.shape}")
     return plane
 
 
 def require_finite(predicted: np.ndarray) -> None:
     if count := predicted.size - np.count_nonzero(np.isfinite(predicted)):
-        raise ValueError(f"the prediction is NaN or infinite at {count} pixels that have ground truth")
+        raise InputError(f"the prediction is NaN or infinite at {count} pixels that have ground truth")

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import datasets
 import evaluate
 
+from apdepth.errors import InputError
 from apdepth.evaluation.averages import mean_scores
 from apdepth.evaluation.depth_scores import DEFAULT_PROTOCOL, DEPTH_METRICS, score_depth
 from apdepth.evaluation.maps import as_map
@@ -55,14 +56,14 @@ class _PerImageMetric(evaluate.Metric):
         if unknown := inputs.keys() - set(self.per_image_inputs):
             raise TypeError(f"unknown input {', '.join(unknown)}. Give options to load() or compute().")
         if predictions is None or references is None:
-            raise ValueError("both predictions and references are needed")
+            raise InputError("both predictions and references are needed")
         given = {name: inputs[name] for name in self.per_image_inputs if inputs.get(name) is not None}
         rows = []
         for index, (prediction, reference, *others) in enumerate(_in_step(predictions, references, *given.values())):
             try:
                 rows.append(score(prediction, reference, **dict(zip(given, others, strict=True))))
             except ValueError as error:
-                raise ValueError(f"image {index}: {error}") from error
+                raise InputError(f"image {index}: {error}") from error
         if rows:
             stored = [[(scores or {}).get(name, math.nan) for name in self.metric_names] for scores in rows]
             super().add_batch(predictions=stored, references=[scores is not None for scores in rows])
@@ -81,7 +82,7 @@ class _PerImageMetric(evaluate.Metric):
         """Average over these images and all those added since the last call."""
         inputs = {name: arguments.pop(name, None) for name in self.per_image_inputs}
         if arguments and self._has_images:
-            raise ValueError(f"images were already scored, so give {', '.join(arguments)} to load() instead")
+            raise InputError(f"images were already scored, so give {', '.join(arguments)} to load() instead")
         if any(value is not None for value in (predictions, references, *inputs.values())):
             self._add_images(self._scorer(**self._options | arguments), predictions, references, inputs)
         if not self._has_images:  # A row that counts for nothing, since every process has to write one.
@@ -103,7 +104,7 @@ class _PerImageMetric(evaluate.Metric):
 def _in_step(*batches: Iterable[Any]) -> Iterable[tuple[Any, ...]]:
     for count, items in enumerate(zip_longest(*batches, fillvalue=_END)):
         if any(item is _END for item in items):
-            raise ValueError(f"the inputs differ in length: one of them ends after {count} image(s)")
+            raise InputError(f"the inputs differ in length: one of them ends after {count} image(s)")
         yield items
 
 
@@ -112,7 +113,7 @@ class DepthMetrics(_PerImageMetric):
 
     Inputs, one for each image:
         predictions: HxW relative or metric depth.
-        references: HxW true depth in metres. 0, NaN and infinity are missing.
+        references: HxW true depth in meters. 0, NaN and infinity are missing.
         masks: Optional HxW, false where a pixel must not count.
     Options:
         alignment: least_square (default), least_square_disparity, least_square_sqrt_disp or none.
@@ -131,7 +132,7 @@ class DepthMetrics(_PerImageMetric):
     def _scorer(source: str | None = None, protocol: str = "marigold", **changes: Any) -> Scorer:
         known = PROTOCOLS["marigold"]
         if (source is not None or protocol != "marigold") and source not in known:
-            raise ValueError(f"a protocol applies to a source, one of {', '.join(known)}, not {source!r}")
+            raise InputError(f"a protocol applies to a source, one of {', '.join(known)}, not {source!r}")
         rules = replace(protocol_for(source, protocol) if source else DEFAULT_PROTOCOL, **changes)
         return lambda prediction, reference, masks=None: score_depth(prediction, reference, masks, rules)
 
@@ -176,5 +177,5 @@ def load_metric(name: str, **options: Any) -> evaluate.Metric:
     """What `evaluate.load(name, **options)` gives in a checkout, from any folder and with no network."""
     modules = {"depth_metrics": DepthMetrics, "stereo_metrics": StereoMetrics}
     if name not in modules:
-        raise ValueError(f"the metric must be {' or '.join(modules)}, not {name!r}")
+        raise InputError(f"the metric must be {' or '.join(modules)}, not {name!r}")
     return modules[name](**options)

@@ -13,7 +13,7 @@ _PANEL_WIDTH, _TALLEST_PANEL, _LINE_HEIGHT = 400, 600, 20
 
 @dataclass(frozen=True)
 class Comparison:
-    """HxW maps of one sample. Errors at `worst_error` and above get the brightest colour."""
+    """HxW maps of one sample. Errors at `worst_error` and above get the brightest color."""
 
     image: np.ndarray
     reference: np.ndarray
@@ -29,7 +29,7 @@ class Comparison:
 def _panel(
     values: np.ndarray, known: np.ndarray, size: tuple[int, int], low: float, high: float, name: str
 ) -> np.ndarray:
-    # Averaging over known pixels only keeps sparse laser points visible, and holes out of their neighbours' colour.
+    # Averaging over known pixels only keeps sparse laser points visible, and holes out of their neighbors' color.
     total, weight = (
         cv2.resize(np.where(known, plane, 0).astype(np.float32), size, interpolation=cv2.INTER_AREA)
         for plane in (values, known)
@@ -39,7 +39,7 @@ def _panel(
 
 
 def comparison_strip(comparison: Comparison, title: str) -> Image.Image:
-    """Truth and prediction share one colour range. Pixels that are not scored are grey."""
+    """Truth and prediction share one color range. Pixels that are not scored are gray."""
     height, width = comparison.scored.shape
     size = _PANEL_WIDTH, min(max(round(_PANEL_WIDTH * height / width), 1), _TALLEST_PANEL)
     low, high = np.quantile(comparison.reference[comparison.scored], [0.02, 0.98])
@@ -58,7 +58,7 @@ def comparison_strip(comparison: Comparison, title: str) -> Image.Image:
     draw, font = ImageDraw.Draw(strip), ImageFont.load_default(size=14)
     draw.text((4, 3), title, fill="black", font=font)
     for column, label in enumerate(panels):
-        draw.text((column * _PANEL_WIDTH + 4, _LINE_HEIGHT + 1), label, fill="dimgrey", font=font)
+        draw.text((column * _PANEL_WIDTH + 4, _LINE_HEIGHT + 1), label, fill="dimgray", font=font)
     return strip
 
 

@@ -1,4 +1,4 @@
-"""What is scored and how, as named data. Papers differ here while using the same data set names."""
+"""What is scored and how, as named data. Papers differ here while using the same dataset names."""
 
 import math
 from collections.abc import Collection
@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from apdepth.errors import InputError
 from apdepth.geometry.alignment import ALIGNMENTS
 from apdepth.geometry.crops import CROPS, crop_mask
 
@@ -20,7 +21,7 @@ _PIXEL_RULES = {
 
 def _require_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+        raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class DepthProtocol:
 
     Attributes:
         alignment: One of `ALIGNMENTS`. The fits in disparity are for models that predict disparity.
-        min_depth, max_depth: The aligned prediction is clipped to this range, in metres.
+        min_depth, max_depth: The aligned prediction is clipped to this range, in meters.
         pixels: Which pixels with ground truth count: those `in_range`, `all`, or the `smooth` ones in range.
         crop: One of `CROPS`. Pixels outside it do not count.
         alignment_limit: In a larger image, the fit uses all rows but only `limit / longer side` of the columns.
@@ -49,7 +50,7 @@ class DepthProtocol:
         _require_choice("crop", self.crop, (None, *CROPS))
         _require_choice("pixels", self.pixels, _PIXEL_RULES)
         if not 0 <= self.min_depth < self.max_depth:
-            raise ValueError(f"the depth range {self.min_depth} to {self.max_depth} is empty or negative")
+            raise InputError(f"the depth range {self.min_depth} to {self.max_depth} is empty or negative")
 
     def scored_pixels(self, reference: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         if self.pixels == "all":
@@ -117,7 +118,7 @@ def protocol_for(source: str, name: str = "marigold") -> DepthProtocol:
 
 @dataclass(frozen=True)
 class StereoProtocol:
-    """How disparity becomes depth for the errors in metres. Errors in pixels do not depend on it."""
+    """How disparity becomes depth for the errors in meters. Errors in pixels do not depend on it."""
 
     clips_reference: bool
     min_depth: float = 1e-3

@@ -12,13 +12,13 @@ from PIL import Image
 
 from apdepth import __version__
 from apdepth.data.sources import SOURCES
+from apdepth.errors import InputError, some_of
 from apdepth.evaluation.averages import mean_scores
 from apdepth.evaluation.journal import Journal
 from apdepth.evaluation.judges import Judge
 from apdepth.evaluation.pictures import stack
 from apdepth.evaluation.runner import Result, worst_first
 from apdepth.io.atomic import atomic_file
-from apdepth.io.roots import some_of
 from apdepth.io.tables import csv_table, markdown_table, markdown_text
 
 _JSON, _CSV, _MARKDOWN, _PICTURES = "results.json", "per_image.csv", "results.md", "worst"
@@ -130,7 +130,7 @@ class Report:
         sources = {source: self._source_entry(source, group) for source, group in groups.items()}
         if not any(entry["images"] for entry in sources.values()):
             notes = " ".join(note for entry in sources.values() for note in entry["notes"])
-            raise ValueError(f"there is nothing to score in {self.data['location']}. {notes}")
+            raise InputError(f"there is nothing to score in {self.data['location']}. {notes}")
 
         sheets = {}
         for number, (source, group) in enumerate(groups.items(), start=1):

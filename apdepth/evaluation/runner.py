@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from apdepth import __version__
 from apdepth.data.task import Sample
+from apdepth.errors import InputError
 from apdepth.evaluation.journal import Journal, result_key
 from apdepth.evaluation.judges import Judge
 from apdepth.evaluation.pictures import comparison_strip
@@ -60,7 +61,7 @@ def score_share(
             try:
                 verdict = judge.judge(row)
             except ValueError as error:
-                raise ValueError(f"{row['image_path']}: {error}") from error
+                raise InputError(f"{row['image_path']}: {error}") from error
             result = {"key": key, "source": source, "id": row["id"], "scores": verdict.scores}
             result["details"] = verdict.details
             if verdict.comparison and lacks_picture(result):

@@ -1,4 +1,4 @@
-"""The five data sets of Marigold's and ApDepth's tables."""
+"""The five datasets of Marigold's and ApDepth's tables."""
 
 from pathlib import Path
 

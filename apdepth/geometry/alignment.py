@@ -1,4 +1,4 @@
-"""The scale and shift that turn a relative prediction into metres."""
+"""The scale and shift that turn a relative prediction into meters."""
 
 import numpy as np
 
@@ -15,10 +15,10 @@ def fit_line(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
     x_mean, y_mean = x.mean(dtype=np.float64), y.mean(dtype=np.float64)
     spread = covariance = 0.0
     for block in blocks(len(x)):
-        centred = x[block] - x_mean
+        centered = x[block] - x_mean
         # einsum, unlike a BLAS dot product, adds in the same order whatever the number of threads.
-        spread += np.einsum("i,i", centred, centred)
-        covariance += np.einsum("i,i", centred, y[block] - y_mean)
+        spread += np.einsum("i,i", centered, centered)
+        covariance += np.einsum("i,i", centered, y[block] - y_mean)
     scale = covariance / spread if spread > 0 else 0.0
     return float(scale), float(y_mean - scale * x_mean)
 

@@ -22,6 +22,6 @@ def crop_mask(name: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def kitti_cut(pixels: np.ndarray) -> np.ndarray:
-    """The bottom-centre 352x1216 pixels, which KITTI's depth benchmark keeps of frames of slightly varying size."""
+    """The bottom-center 352x1216 pixels, which KITTI's depth benchmark keeps of frames of slightly varying size."""
     left = (pixels.shape[1] - KITTI_WIDTH) // 2
     return np.ascontiguousarray(pixels[-KITTI_HEIGHT:, left : left + KITTI_WIDTH])

@@ -5,7 +5,7 @@ import numpy as np
 
 
 def resize_disparity(disparity: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Resample bilinearly, with half-pixel centres, and rescale the values to pixels of the new width."""
+    """Resample bilinearly, with half-pixel centers, and rescale the values to pixels of the new width."""
     return cv2.resize(disparity, (width, height), interpolation=cv2.INTER_LINEAR) * (width / disparity.shape[1])
 
 

@@ -1,9 +1,10 @@
-"""Coloured point clouds and meshes from depth. x points right, y up and z at the viewer, as in glTF."""
+"""Colored point clouds and meshes from depth. x points right, y up and z at the viewer, as in glTF."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from apdepth.errors import InputError
 from apdepth.geometry.cameras import Intrinsics
 
 MAX_VERTICES = 1_000_000
@@ -14,16 +15,16 @@ _STEEPEST = 15
 @dataclass(frozen=True)
 class Surface:
     vertices: np.ndarray
-    colours: np.ndarray
+    colors: np.ndarray
     faces: np.ndarray
 
 
 def unproject(
     depth: np.ndarray, image: np.ndarray, intrinsics: Intrinsics, max_vertices: int = MAX_VERTICES
 ) -> Surface:
-    """Lift HxW depth (0 or NaN where unknown) with its HxWx3 colours, without the pixels that fly between surfaces."""
+    """Lift HxW depth (0 or NaN where unknown) with its HxWx3 colors, without the pixels that fly between surfaces."""
     if image.shape != (*depth.shape, 3):
-        raise ValueError(f"the colours must be {(*depth.shape, 3)} like the depth map, not {image.shape}")
+        raise InputError(f"the colors must be {(*depth.shape, 3)} like the depth map, not {image.shape}")
     step = int(np.ceil(np.sqrt(depth.size / max_vertices)))
     rows, columns = np.mgrid[: depth.shape[0] : step, : depth.shape[1] : step]
     depth = depth[::step, ::step].astype(np.float32)
@@ -34,7 +35,7 @@ def unproject(
         mask[1:] &= ~is_gap
         mask[:-1] &= ~is_gap
     if not kept.any():
-        raise ValueError("no pixel has a usable depth, so there is no surface")
+        raise InputError("no pixel has a usable depth, so there is no surface")
 
     rays = [(columns - intrinsics.cx) / intrinsics.fx, (intrinsics.cy - rows) / intrinsics.fy, -np.ones_like(depth)]
     index = np.where(kept, kept.cumsum().reshape(kept.shape) - 1, -1)

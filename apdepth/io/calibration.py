@@ -4,6 +4,7 @@ import math
 import re
 from typing import IO, TypedDict
 
+from apdepth.errors import InputError
 from apdepth.io.lists import numbered_lines
 
 _ENTRY = re.compile(r"(\w+)\s*[:=\s](.*)")
@@ -29,14 +30,14 @@ def read_calibration(stream: IO[bytes]) -> Calibration:
 
     def numbers(key: str, count: int) -> list[float]:
         if len({text for _, text in entries.get(key, [])}) != 1:
-            raise ValueError(f"{stream.name} must give {key} exactly once")
+            raise InputError(f"{stream.name} must give {key} exactly once")
         number, text = entries[key][0]
         try:
             values = [float(field) for field in re.findall(r"[^\s;,\[\]]+", text)]
         except ValueError:
             values = []
         if len(values) != count or not all(map(math.isfinite, values)):
-            raise ValueError(f"{stream.name}, line {number}: {key} needs {count} number(s) such as 1.5, not {text!r}")
+            raise InputError(f"{stream.name}, line {number}: {key} needs {count} number(s) such as 1.5, not {text!r}")
         return values
 
     if "cam0" in entries:
@@ -47,7 +48,7 @@ def read_calibration(stream: IO[bytes]) -> Calibration:
         fx, _, cx, _, _, fy, cy, *_ = left
         baseline_m, doffs = (left[3] - right[3]) / (fx or math.inf), right[2] - cx
     else:
-        raise ValueError(f"{stream.name} has neither KITTI's P_rect_02 or P2 nor Middlebury's cam0")
+        raise InputError(f"{stream.name} has neither KITTI's P_rect_02 or P2 nor Middlebury's cam0")
     if min(fx, fy, baseline_m) <= 0:
-        raise ValueError(f"{stream.name} gives a focal length or baseline that is not positive")
+        raise InputError(f"{stream.name} gives a focal length or baseline that is not positive")
     return Calibration(fx=fx, fy=fy, cx=cx, cy=cy, baseline_m=baseline_m, doffs=doffs)

@@ -9,6 +9,7 @@ import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from apdepth.errors import InputError
 from apdepth.io.pixels import array_to_image, to_rgb
 
 pillow_heif.register_heif_opener()
@@ -37,7 +38,7 @@ def read_image(file: str | PathLike[str] | IO[bytes]) -> Image.Image:
     try:
         return to_rgb(_decode(file))
     except Exception as error:  # Each decoder fails in its own way on a damaged file.
-        raise ValueError(f"cannot read {getattr(file, 'name', 'the image')}: {error}") from error
+        raise InputError(f"cannot read {getattr(file, 'name', 'the image')}: {error}") from error
 
 
 def _decode(stream: IO[bytes]) -> Image.Image:
@@ -50,10 +51,10 @@ def _decode(stream: IO[bytes]) -> Image.Image:
 
 
 def _decode_float_tiff(stream: IO[bytes]) -> Image.Image:
-    """Pillow has no mode for colour in floating point, which editors export as 32-bit TIFF."""
+    """Pillow has no mode for color in floating point, which editors export as 32-bit TIFF."""
     stream.seek(0)
     if stream.read(2) not in (b"II", b"MM"):
-        raise ValueError("it is damaged or not an image")
+        raise InputError("it is damaged or not an image")
     stream.seek(0)
     import tifffile  # Slow to import, and seldom needed.
 
@@ -68,7 +69,7 @@ def _decode_float_tiff(stream: IO[bytes]) -> Image.Image:
 
 def _require_bounded(pixels: int) -> None:
     if pixels > MAX_PIXELS:
-        raise ValueError(f"it has {pixels / 1e6:.0f} megapixels, and the limit is {MAX_PIXELS / 1e6:.0f}")
+        raise InputError(f"it has {pixels / 1e6:.0f} megapixels, and the limit is {MAX_PIXELS / 1e6:.0f}")
 
 
 def is_image(path: Path) -> bool:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
+from apdepth.errors import InputError
+
 _FIELD = re.compile(r'"([^"]*)"|([^\s,;"]+)')
 
 
@@ -13,7 +15,7 @@ def numbered_lines(stream: IO[bytes]) -> Iterator[tuple[int, str]]:
     try:
         text = stream.read().decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ValueError(f"{stream.name} is not UTF-8 text. Save it as UTF-8.") from error
+        raise InputError(f"{stream.name} is not UTF-8 text. Save it as UTF-8.") from error
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
         if (line := line.strip()) and not line.startswith("#"):
             yield number, line
@@ -36,7 +38,7 @@ def read_json_lines(stream: IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
         try:
             record = json.loads(line)
         except json.JSONDecodeError as error:
-            raise ValueError(f"{stream.name}, line {number}: not one JSON object a line ({error.msg})") from error
+            raise InputError(f"{stream.name}, line {number}: not one JSON object a line ({error.msg})") from error
         if not isinstance(record, dict):
-            raise ValueError(f"{stream.name}, line {number}: not one JSON object a line")
+            raise InputError(f"{stream.name}, line {number}: not one JSON object a line")
         yield number, record

@@ -6,11 +6,13 @@ import numpy as np
 import tifffile
 from PIL import Image, UnidentifiedImageError
 
+from apdepth.errors import InputError
+
 ARRAY_SUFFIXES = frozenset({".npy", ".pfm"})
 _SCALE_THAT_NEEDS_16_BITS = 100
 
 
-def _decode(stream: IO[bytes], as_grey: bool) -> np.ndarray:
+def _decode(stream: IO[bytes], as_gray: bool) -> np.ndarray:
     signature = stream.read(6)
     stream.seek(0)
     if signature == np.lib.format.MAGIC_PREFIX:
@@ -19,12 +21,12 @@ def _decode(stream: IO[bytes], as_grey: bool) -> np.ndarray:
         image = Image.open(stream, formats=["PNG", "PPM", "TIFF"])
     except UnidentifiedImageError:
         if signature[:2] not in (b"II", b"MM"):
-            raise ValueError("it is damaged, or not a PNG, TIFF, PGM, PFM or .npy file") from None
+            raise InputError("it is damaged, or not a PNG, TIFF, PGM, PFM or .npy file") from None
         stream.seek(0)
         return tifffile.imread(stream)  # Pillow has no mode for 16- and 64-bit floats.
     if image.mode == "P" or len(image.getbands()) > 1:
-        if not as_grey:
-            raise ValueError(f"it is a colour picture (mode {image.mode}), not one channel of measurements")
+        if not as_gray:
+            raise InputError(f"it is a color picture (mode {image.mode}), not one channel of measurements")
         return np.asarray(image.convert("L"))
     return np.asarray(image)
 
@@ -34,16 +36,16 @@ def as_plane(values: np.ndarray) -> np.ndarray:
     while values.ndim > 2 and 1 in (values.shape[0], values.shape[-1]):
         values = values[..., 0] if values.shape[-1] == 1 else values[0]
     if values.ndim != 2 or values.dtype.kind not in "buif":
-        raise ValueError(f"a map must be HxW numbers, not {values.dtype} of shape {values.shape}")
+        raise InputError(f"a map must be HxW numbers, not {values.dtype} of shape {values.shape}")
     return values
 
 
-def read_map(stream: IO[bytes], as_grey: bool = False) -> np.ndarray:
-    """The stored HxW values of a PNG, TIFF, PGM, PFM or `.npy` file. Colour is refused unless `as_grey`."""
+def read_map(stream: IO[bytes], as_gray: bool = False) -> np.ndarray:
+    """The stored HxW values of a PNG, TIFF, PGM, PFM or `.npy` file. Color is refused unless `as_gray`."""
     try:
-        return as_plane(_decode(stream, as_grey))
+        return as_plane(_decode(stream, as_gray))
     except Exception as error:  # Each decoder fails in its own way on a damaged file.
-        raise ValueError(f"cannot read {stream.name}: {error}") from error
+        raise InputError(f"cannot read {stream.name}: {error}") from error
 
 
 def known_values(stored: np.ndarray, scale: float) -> np.ndarray:
@@ -55,13 +57,13 @@ def known_values(stored: np.ndarray, scale: float) -> np.ndarray:
 
 
 def read_measurements(stream: IO[bytes], scale: float | None, scale_option: str) -> np.ndarray:
-    """Depth or disparity as float32, 0 where unknown. `scale` is stored units per metre or pixel; floats need none."""
+    """Depth or disparity as float32, 0 where unknown. `scale` is stored units per meter or pixel; floats need none."""
     stored = read_map(stream)
     if scale is None and stored.dtype.kind != "f":
-        raise ValueError(
+        raise InputError(
             f"{stream.name} holds integers, whose unit is not known. Give {scale_option}, the number that they are "
-            "divided by (1000 for millimetres, 256 for KITTI's PNGs), as an option or in metadata.jsonl."
+            "divided by (1000 for millimeters, 256 for KITTI's PNGs), as an option or in metadata.jsonl."
         )
     if stored.dtype == np.uint8 and (scale or 1) >= _SCALE_THAT_NEEDS_16_BITS:
-        raise ValueError(f"{stream.name} has only 8 bits, too few for {scale_option} {scale:g}. Is it a preview?")
+        raise InputError(f"{stream.name} has only 8 bits, too few for {scale_option} {scale:g}. Is it a preview?")
     return known_values(stored, scale or 1)

@@ -1,13 +1,14 @@
-"""One view of a data set's files, whether they lie in a folder or in a tar."""
+"""One view of a dataset's files, whether they lie in a folder or in a tar."""
 
 import io
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
 
+from apdepth.errors import InputError
 from apdepth.io.tars import index_tar
 
 
@@ -34,14 +35,9 @@ def open_span(span: FileSpan) -> NamedBytes:
         return NamedBytes(Path(span["path"]).read_bytes(), span["path"])
     with Path(span["path"]).open("rb") as stream:
         if os.fstat(stream.fileno()).st_mtime_ns != span["modified"]:
-            raise ValueError(f"{span['path']} changed after it was opened. Open the data set again.")
+            raise InputError(f"{span['path']} changed after it was opened. Open the dataset again.")
         stream.seek(span["offset"])
         return NamedBytes(stream.read(span["size"]), f"{span['member']} in {span['path']}")
-
-
-def some_of(names: Sequence[object]) -> str:
-    """The first few names of what may be thousands, for a message."""
-    return ", ".join(map(str, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def _is_clutter(name: str) -> bool:

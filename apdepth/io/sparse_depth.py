@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from apdepth.errors import InputError
 from apdepth.io.maps import ARRAY_SUFFIXES, read_measurements
 from apdepth.io.photo_search import Photo
 from apdepth.io.point_tables import read_point_table
@@ -21,7 +22,7 @@ def points_of(depth: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class SparseDepth:
-    """A file, or a folder with a file named after each photo. `scale` is stored units per metre."""
+    """A file, or a folder with a file named after each photo. `scale` is stored units per meter."""
 
     location: Path
     scale: float | None = None
@@ -33,20 +34,20 @@ class SparseDepth:
         candidates = (self.location / f"{photo.name}{ending}" for ending in endings)
         found = {path.stat().st_ino: path for path in candidates if path.is_file() and not path.samefile(photo.path)}
         if len(found) != 1:
-            raise ValueError(f"{self.location} must hold one {photo.name}.npy, .png or .csv, and holds {len(found)}")
+            raise InputError(f"{self.location} must hold one {photo.name}.npy, .png or .csv, and holds {len(found)}")
         return next(iter(found.values()))
 
     def read(self, photo: Photo, size: tuple[int, ...]) -> np.ndarray:
-        """Nx3 x, y and metres, for a photo of (height, width)."""
+        """Nx3 x, y and meters, for a photo of (height, width)."""
         path = self.file_for(photo)
         with path.open("rb") as stream:
             if path.suffix.lower() in _TABLE_SUFFIXES:
                 return read_point_table(stream, self.scale)
             if path.suffix.lower() not in _MAP_SUFFIXES:
-                raise ValueError(f"{path} must be a .npy, a 16-bit .png or a .csv. Save a spreadsheet as CSV.")
+                raise InputError(f"{path} must be a .npy, a 16-bit .png or a .csv. Save a spreadsheet as CSV.")
             depth = read_measurements(stream, self.scale, "--sparse_depth_scale")
         if depth.shape != size:
-            raise ValueError(
+            raise InputError(
                 f"{path} is {depth.shape[1]}x{depth.shape[0]}, and the upright photo is {size[1]}x{size[0]}"
             )
         return points_of(depth)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from apdepth.io.extras import require_extra
+from apdepth.errors import InputError
+from apdepth.extras import require_extra
 from apdepth.io.outputs import write_output
 
 
@@ -16,7 +17,7 @@ def write_surface(path: str | PathLike[str], surface: Any, mesh: bool = False, n
 
 
 def _unlit(gltf: dict[str, Any]) -> None:
-    """A photo's colours are lit already. glTF's default material is a one-sided metal, which viewers draw dark."""
+    """A photo's colors are lit already. glTF's default material is a one-sided metal, which viewers draw dark."""
     gltf["materials"] = [{"doubleSided": True, "extensions": {"KHR_materials_unlit": {}}}]
     gltf["extensionsUsed"] = ["KHR_materials_unlit"]
     gltf["meshes"][0]["primitives"][0]["material"] = 0
@@ -26,17 +27,17 @@ def encode_surface(surface: Any, suffix: str, mesh: bool, note: str) -> bytes:
     require_extra("3d")
     import trimesh
 
-    suffix, colours, note = suffix.lower(), surface.colours, " ".join(note.split())
+    suffix, colors, note = suffix.lower(), surface.colors, " ".join(note.split())
     if suffix not in (".ply", ".glb"):
-        raise ValueError(f"a surface is written as .ply or .glb, not as {suffix!r}")
+        raise InputError(f"a surface is written as .ply or .glb, not as {suffix!r}")
     if mesh and not len(surface.faces):
-        raise ValueError("no three neighbouring pixels have a usable depth, so there is no mesh")
-    if suffix == ".glb":  # glTF's vertex colours are linear.
-        colours = (255 * np.linspace(0, 1, 256) ** 2.2).round().astype(np.uint8)[colours]
+        raise InputError("no three neighboring pixels have a usable depth, so there is no mesh")
+    if suffix == ".glb":  # glTF's vertex colors are linear.
+        colors = (255 * np.linspace(0, 1, 256) ** 2.2).round().astype(np.uint8)[colors]
     if mesh:
-        geometry = trimesh.Trimesh(surface.vertices, surface.faces, vertex_colors=colours, process=False)
+        geometry = trimesh.Trimesh(surface.vertices, surface.faces, vertex_colors=colors, process=False)
     else:
-        geometry = trimesh.PointCloud(surface.vertices, colours)
+        geometry = trimesh.PointCloud(surface.vertices, colors)
     if suffix == ".glb":
         return trimesh.Scene(geometry, metadata={"depth": note}).export(file_type="glb", tree_postprocessor=_unlit)
     return geometry.export(file_type="ply").replace(b"element", f"comment {note}\nelement".encode(), 1)

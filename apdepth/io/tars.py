@@ -4,6 +4,8 @@ import posixpath
 import tarfile
 from pathlib import Path
 
+from apdepth.errors import InputError
+
 
 def index_tar(path: Path) -> dict[str, tuple[int, int]]:
     """Map each member's name, without a leading `./`, to its offset and size in bytes."""
@@ -13,7 +15,7 @@ def index_tar(path: Path) -> dict[str, tuple[int, int]]:
         try:
             archive = tarfile.TarFile(fileobj=stream)
         except tarfile.ReadError as error:
-            raise ValueError(
+            raise InputError(
                 f"{path} is not a plain tar ({error}). Unpack a zip or a compressed tar, which cannot be read in place."
             ) from error
         last = "its first member"
@@ -32,5 +34,5 @@ def index_tar(path: Path) -> dict[str, tuple[int, int]]:
         except tarfile.ReadError:
             is_whole = False
     if not is_whole:
-        raise ValueError(f"{path} is truncated or damaged: it breaks off at {last}. Download it again.")
+        raise InputError(f"{path} is truncated or damaged: it breaks off at {last}. Download it again.")
     return spans | {name: spans[target] for name, target in links.items() if target in spans}

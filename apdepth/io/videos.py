@@ -11,6 +11,7 @@ import av
 import numpy as np
 from PIL import Image
 
+from apdepth.errors import InputError
 from apdepth.io.atomic import atomic_file
 from apdepth.io.images import read_image
 from apdepth.io.photo_search import find_photos
@@ -36,15 +37,15 @@ def open_clip(path: Path, rate: Fraction | None = None) -> Iterator[Clip]:
         yield Clip(((read_image(file), index / rate) for index, file in enumerate(files)), rate, len(files))
         return
     if rate is not None:
-        raise ValueError(f"{path} has its own frame rate; a rate is for a folder of frames")
+        raise InputError(f"{path} has its own frame rate; a rate is for a folder of frames")
     with path.open("rb") as file:
         try:  # A playlist could otherwise make FFmpeg read other files or addresses.
             container = av.open(file, "r", options={"protocol_whitelist": "none"})
         except (av.FFmpegError, OSError) as error:
-            raise ValueError(f"cannot read {path}: it is damaged or not a video ({error.strerror})") from error
+            raise InputError(f"cannot read {path}: it is damaged or not a video ({error.strerror})") from error
         with container:
             if not container.streams.video:
-                raise ValueError(f"cannot read {path}: it has no video stream")
+                raise InputError(f"cannot read {path}: it has no video stream")
             stream = container.streams.video[0]
             rate = Fraction(stream.guessed_rate or _DEFAULT_RATE)
             yield Clip(_decode(path, container, rate), rate, stream.frames or None)
@@ -54,7 +55,7 @@ def _frame_files(folder: Path) -> list[Path]:
     photos, problems = find_photos([folder])
     if files := [photo.path for photo in photos if photo.path.parent == folder]:
         return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name.lower()))
-    raise ValueError(problems[0] if problems else f"{folder} holds frames only in its sub-folders. Name one of those.")
+    raise InputError(problems[0] if problems else f"{folder} holds frames only in its sub-folders. Name one of those.")
 
 
 def _decode(
@@ -69,10 +70,10 @@ def _decode(
             width = round(frame.width * (stream.sample_aspect_ratio or 1))
             yield Image.fromarray(np.rot90(frame.to_ndarray(format="rgb24", width=width), frame.rotation // 90)), time
     except av.FFmpegError as error:
-        raise ValueError(f"cannot read {path}: it is damaged after frame {count} ({error.strerror})") from error
+        raise InputError(f"cannot read {path}: it is damaged after frame {count} ({error.strerror})") from error
     promised = (stream.duration or 0) * (stream.time_base or 0)
     if count == 0 or (count < stream.frames and time + 1 / rate < 0.95 * promised):
-        raise ValueError(f"cannot read {path}: it is cut short, and ends after {count} frames")
+        raise InputError(f"cannot read {path}: it is cut short, and ends after {count} frames")
 
 
 @contextmanager

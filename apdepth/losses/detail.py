@@ -25,7 +25,7 @@ def drift_loss(latent: Tensor, prior_latent: Tensor, cell: int = 8) -> Tensor:
 
 
 def edge_loss(prediction: Tensor, target: Tensor, mask: Tensor, step: float = 0.1) -> Tensor:
-    """One less the soft Dice overlap of the two maps' edges: signed jumps of about `step` or more between neighbours.
+    """One less the soft Dice overlap of the two maps' edges: signed jumps of about `step` or more between neighbors.
 
     Where an edge's place is uncertain, a mean error is least for a blur. This term is least for a sharp best guess.
     """

@@ -39,7 +39,7 @@ def disparity_loss(prediction: Tensor, target: Tensor, exact: Tensor | bool = Tr
         exact: For each image, whether its labels' outlines can be trusted. Only then do the three finest scales count.
 
     Returns:
-        The B losses. That of an image with no labelled surface is 0.
+        The B losses. That of an image with no labeled surface is 0.
     """
     if prediction.ndim != 3 or prediction.shape != target.shape:
         raise ValueError(f"Expected two maps of BxHxW, not {tuple(prediction.shape)} and {tuple(target.shape)}.")
@@ -57,7 +57,7 @@ def disparity_loss(prediction: Tensor, target: Tensor, exact: Tensor | bool = Tr
     layout = _mean(error.abs(), known) + 0.5 * (sky_excess + _gradient_error(error, known, _COARSE_STRIDES))
     loss = layout.flatten() + 0.9 * exact * _gradient_error(error, known, _FINE_STRIDES).flatten()
 
-    # Deep scenes would otherwise drown out shallow ones, whose shape matters as much once depth is normalised.
+    # Deep scenes would otherwise drown out shallow ones, whose shape matters as much once depth is normalized.
     spread = _mean((wanted - _mean(wanted, known)) ** 2, known).sqrt().flatten()
     scale_drift = scale.log().flatten() ** 2
     return (loss * (0.3 / spread.clamp(0.1, 1)).sqrt() + 0.01 * scale_drift) * surface.flatten(1).any(1)

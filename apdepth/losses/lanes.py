@@ -63,7 +63,7 @@ def invert(values: np.ndarray) -> None:
 
 @compiled
 def exp2(exponent: np.float32) -> np.float32:
-    """2 ** exponent for -126 to 127. A call to the C library would keep its loop from being vectorised."""
+    """2 ** exponent for -126 to 127. A call to the C library would keep its loop from being vectorized."""
     whole = np.floor(exponent + _HALF)
     series = _ZERO
     for coefficient in _EXP2_SERIES:
@@ -73,7 +73,7 @@ def exp2(exponent: np.float32) -> np.float32:
 
 @compiled
 def empty_rows(count: int) -> np.ndarray:
-    """An uninitialised countxLANES array that starts on a cache line, so that no vector load straddles two."""
+    """An uninitialized countxLANES array that starts on a cache line, so that no vector load straddles two."""
     spare = np.empty(count * LANES + 16, np.float32)
     start = (64 - np.intp(spare.ctypes.data) % 64) // 4
     return spare[start : start + count * LANES].reshape(count, LANES)

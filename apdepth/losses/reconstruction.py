@@ -30,7 +30,7 @@ def l1_loss(prediction: Tensor, target: Tensor, mask: Tensor) -> Tensor:
 
 
 def gradient_loss(prediction: Tensor, target: Tensor, mask: Tensor) -> Tensor:
-    """The mean change of the error between valid neighbours. Both directions share one mean."""
+    """The mean change of the error between valid neighbors. Both directions share one mean."""
     error = _error(prediction, target, mask)
     across, down = mask[..., 1:] & mask[..., :-1], mask[..., 1:, :] & mask[..., :-1, :]
     total = (error.diff(dim=-1).abs() * across).sum() + (error.diff(dim=-2).abs() * down).sum()

@@ -43,11 +43,11 @@ def rigid_flow(depth: Tensor, motion: Tensor, intrinsics: Tensor) -> Tensor:
 def fit_motion(source: Tensor, target: Tensor, kept: Tensor) -> Tensor:
     """The least-squares rigid motion, never a reflection, between the Bx3xN points that Bx1xN `kept` selects."""
     weights = kept / kept.sum(2, keepdim=True).clamp(min=1)
-    source_centre, target_centre = ((points * weights).sum(2, keepdim=True) for points in (source, target))
-    u, _, v = torch.linalg.svd(((target - target_centre) * weights) @ (source - source_centre).mT)
+    source_center, target_center = ((points * weights).sum(2, keepdim=True) for points in (source, target))
+    u, _, v = torch.linalg.svd(((target - target_center) * weights) @ (source - source_center).mT)
     u[..., 2] *= torch.linalg.det(u @ v).sign()[:, None]
     rotation = u @ v
-    return _motion(rotation, target_centre - rotation @ source_centre)
+    return _motion(rotation, target_center - rotation @ source_center)
 
 
 @torch.no_grad()

@@ -20,7 +20,7 @@ _TRITON, _WIDEST_TRITON_WINDOW = Kernels(), 8
 
 
 def sdwt_loss(prediction: Tensor, target: Tensor, mask: Tensor, **settings: Any) -> Tensor:
-    """Spatially debiased window transport between two Bx1xHxW depth maps, normalised to about [-1, 1].
+    """Spatially debiased window transport between two Bx1xHxW depth maps, normalized to about [-1, 1].
 
     Each window scores max(0, OT(prediction, target) - OT(prediction, prediction) / 2 - OT(target, target) / 2), where
     OT is entropic optimal transport between its valid pixels. Moving mass costs the difference in depth plus a little

@@ -4,7 +4,7 @@ The plan is P = diag(u) K diag(v) with K = exp(-C / temperature), so an iteratio
 needs no exponential. The gradient is a reverse sweep through the same iterations.
 
 Windows with the same count N of valid pixels are gathered, `LANES` at a time, and stay in the cache throughout.
-The last axis of every array runs over those windows, and every innermost loop over it is vectorised.
+The last axis of every array runs over those windows, and every innermost loop over it is vectorized.
 """
 
 import math
@@ -186,9 +186,9 @@ def _transport(
 
     for i in range(n):
         for w in range(lanes):
-            centred = (log_u[i, w] - log_u[0, w]) * _LN2
-            u_adjoint[i, w] *= centred + _ONE
-            scaled[i, w] = u[i, w] * centred
+            centered = (log_u[i, w] - log_u[0, w]) * _LN2
+            u_adjoint[i, w] *= centered + _ONE
+            scaled[i, w] = u[i, w] * centered
             lefts[i, iterations, w] = -scaled[i, w]
     for step in range(iterations - 1, -1, -1):
         last, columns = _ONE if step == iterations - 1 else _ZERO, rights[iterations + 1 + step]

@@ -61,10 +61,10 @@ def _transport(
         log_u, log_v = tl.log2(u + padding) - row_peak, tl.log2(v + padding) - column_peak
         value = (tl.sum(row_sums * log_u) + tl.sum(mass * log_v)) / to_bits
         # The total mass is fixed, so any constant may be taken from ln u. Taking one keeps large errors precise.
-        centred = (log_u - tl.sum(log_u * mass) / tl.sum(mass)) * _LN2
-        u_adjoint = row_sums * (centred + 1)
-        v_adjoint = tl.sum(kernel * (u * centred)[:, None], 0) * v + mass
-        adjoint = -(u * centred)[:, None] * v[None, :]
+        centered = (log_u - tl.sum(log_u * mass) / tl.sum(mass)) * _LN2
+        u_adjoint = row_sums * (centered + 1)
+        v_adjoint = tl.sum(kernel * (u * centered)[:, None], 0) * v + mass
+        adjoint = -(u * centered)[:, None] * v[None, :]
     else:
         paid = kernel * u[:, None] * v[None, :] * cost
         value = tl.sum(paid)

@@ -6,7 +6,8 @@ import torch
 from diffusers import AutoencoderKL, UNet2DConditionModel
 from transformers import DepthAnythingForDepthEstimation
 
-from apdepth.io.repository import Repository
+from apdepth.errors import InputError
+from apdepth.hub.repository import Repository
 from apdepth.mono.loading import encode_empty_prompt, load_vae
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.prior_conversion import Architecture
@@ -26,7 +27,7 @@ def from_stable_diffusion(base: str | Path, prior: PriorSource) -> ApDepthPipeli
     repository = Repository(base)
     config = repository.read_json("unet/config.json")
     if config is not None and config.get("in_channels", 4) != 4:
-        raise ValueError(f"The unet of {base} has {config['in_channels']} input channels; Stable Diffusion has 4.")
+        raise InputError(f"The unet of {base} has {config['in_channels']} input channels; Stable Diffusion has 4.")
     prior = load_prior(prior)
     unet = repository.load(UNet2DConditionModel, "unet")
     widen_unet(unet)

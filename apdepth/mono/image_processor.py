@@ -9,7 +9,8 @@ import torch
 from PIL import Image
 from torch.nn.functional import interpolate
 
-from apdepth.io.colour import colourise
+from apdepth.errors import InputError
+from apdepth.io.color import colorize
 from apdepth.io.pixels import to_rgb
 
 RESAMPLE_MODES = {"bilinear": "bilinear", "bicubic": "bicubic", "nearest": "nearest-exact"}
@@ -30,7 +31,7 @@ def processing_size(size: Size, resolution: int | None) -> Size:
         resolution = min(longer, math.isqrt(longer**2 * NATIVE_PIXELS // pixels))
     height, width = (max(1, side * (resolution or longer) // longer) for side in size)
     if height * width > MAX_PROCESSING_PIXELS:
-        raise ValueError(
+        raise InputError(
             f"Processing at {width}x{height} is past the limit of {MAX_PROCESSING_PIXELS // 10**6} megapixels. "
             "Choose a lower processing resolution."
         )
@@ -42,7 +43,7 @@ def round_up(length: int, multiple: int) -> int:
 
 
 def resize(maps: torch.Tensor, size: Size, method: str = "bilinear") -> torch.Tensor:
-    """Resample BxCxHxW floats, with antialiasing and pixel centres at half integers."""
+    """Resample BxCxHxW floats, with antialiasing and pixel centers at half integers."""
     if torch.compiler.is_exporting():  # The shortcuts below would tie the graph to the sizes that it was traced at.
         return interpolate(maps, size, mode=method, antialias=True)
     if maps.shape[-2:] == size:
@@ -102,8 +103,8 @@ class ApDepthImageProcessor:
     def visualize_depth(
         depth: Any, val_min: float = 0.0, val_max: float = 1.0, color_map: str = "Spectral"
     ) -> list[Image.Image]:
-        """Colour each map of a prediction with a matplotlib colour map. In `Spectral`, near is red."""
-        return [colourise(values, val_min, val_max, color_map) for values in _planes(depth)]
+        """Color each map of a prediction with a matplotlib color map. In `Spectral`, near is red."""
+        return [colorize(values, val_min, val_max, color_map) for values in _planes(depth)]
 
     @staticmethod
     def export_depth_to_16bit_png(depth: Any) -> list[Image.Image]:
@@ -114,5 +115,5 @@ class ApDepthImageProcessor:
 def _planes(depth: Any) -> list[np.ndarray]:
     maps = [np.asarray(values) for values in ApDepthImageProcessor.unbatch(depth)]
     if any(values.shape[2:] not in ((), (1,)) for values in maps):
-        raise ValueError(f"A depth map has one channel, but the shapes are {[values.shape for values in maps]}.")
+        raise InputError(f"A depth map has one channel, but the shapes are {[values.shape for values in maps]}.")
     return [values.reshape(values.shape[:2]) for values in maps]

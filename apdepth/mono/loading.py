@@ -9,8 +9,9 @@ import torch
 from diffusers import AutoencoderKL, AutoencoderTiny, UNet2DConditionModel
 from transformers import CLIPTextModel, CLIPTokenizer, DepthAnythingForDepthEstimation
 
-from apdepth.io.devices import resolve_device, resolve_dtype
-from apdepth.io.repository import Repository
+from apdepth.errors import InputError
+from apdepth.hub.devices import resolve_device, resolve_dtype
+from apdepth.hub.repository import Repository
 from apdepth.model_names import WEIGHTS, find_named
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.prior_scaling import has_true_zero, size_name
@@ -49,7 +50,7 @@ def load(
     """
     device, weight_dtype = resolve_device(device), resolve_dtype(dtype)
     if int8 and (device.type, weight_dtype) != ("cpu", torch.float32):
-        raise ValueError("`int8` works on the CPU in float32 only.")
+        raise InputError("`int8` works on the CPU in float32 only.")
     pipeline = _load_any("mini" if model is None else model, prior, base, weight_dtype)
     if tuned:
         tune_pipeline(pipeline, dtype is None, device)
@@ -75,7 +76,7 @@ def _load_any(
     if "empty_prompt" not in index:
         return _load_published(repository, prior, base, dtype)
     if base is not None:
-        raise ValueError(f"{repository} is a complete pipeline, so it takes no `base`.")
+        raise InputError(f"{repository} is a complete pipeline, so it takes no `base`.")
     return _load_complete(repository, index, prior, dtype)
 
 
@@ -130,12 +131,12 @@ def _load_published(
     checkpoint: Repository, prior: PriorSource | None, base: str | Path | None, dtype: torch.dtype
 ) -> ApDepthPipeline:
     if (checkpoint.read_json("unet/config.json") or {}).get("in_channels") == 4:
-        raise ValueError(
+        raise InputError(
             f"The unet of {checkpoint} has 4 input channels, so it is Stable Diffusion and not ApDepth. "
             "Pass the training checkpoint as the model, and this as `base` (--base)."
         )
     if prior is None:
-        raise ValueError(
+        raise InputError(
             f"{checkpoint} is in the authors' layout, which does not include the prior. Pass the Depth Anything V2 "
             "that it was trained with as `prior` (--prior): depth_anything_v2_vitg.pth for the published weights."
         )

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import torch
 from diffusers.loaders import StableDiffusionLoraLoaderMixin
 
+from apdepth.errors import InputError
 from apdepth.mono.digests import has_digest, weights_digest
 
 DIGEST_PREFIX = "base_digest"
@@ -30,10 +31,10 @@ class ApDepthLoraLoaderMixin(StableDiffusionLoraLoaderMixin):
         digests, prior_factors, unet_factors = (_under(name, weights) for name in (DIGEST_PREFIX, "prior", "unet"))
         factors = [*prior_factors, *unet_factors]
         if not factors or len(factors) + len(digests) < len(weights) or not all("lora" in key for key in factors):
-            raise ValueError("These are not LoRA weights for a unet or a prior. Pass what `save_lora_weights` wrote.")
+            raise InputError("These are not LoRA weights for a unet or a prior. Pass what `save_lora_weights` wrote.")
         taken = {name for names in self.get_list_adapters().values() for name in names}
         if adapter_name in taken:
-            raise ValueError(f"There is already a LoRA called {adapter_name}. Choose another `adapter_name`.")
+            raise InputError(f"There is already a LoRA called {adapter_name}. Choose another `adapter_name`.")
         name = adapter_name or min({f"default_{number}" for number in range(len(taken) + 1)} - taken)
 
         with self._without_offloading():
@@ -49,10 +50,10 @@ class ApDepthLoraLoaderMixin(StableDiffusionLoraLoaderMixin):
     def _require_base(self, digests: Mapping[str, torch.Tensor]) -> None:
         for part, digest in digests.items():
             if part not in self.components or not has_digest(self.components[part], digest):
-                raise ValueError(f"This LoRA was trained with another {part}. {_LORA_ADVICE}")
+                raise InputError(f"This LoRA was trained with another {part}. {_LORA_ADVICE}")
         # Format 1 had no digests. Of the models that it knew, only those of mini's kind have changed since.
         if not digests and self.config.format_version > 1 and self.config.prior_output_scaling == "depth":
-            raise ValueError(
+            raise InputError(
                 "This LoRA does not record its base model, so it is from apdepth 0.2 or earlier, and this model is "
                 'newer. Load it on the model that it was trained on, such as `apdepth.load("mini-0.2")`, or join the '
                 "two with `apdepth upgrade LORA --output_dir FOLDER`."
@@ -63,9 +64,9 @@ class ApDepthLoraLoaderMixin(StableDiffusionLoraLoaderMixin):
         for key, factor in factors.items():
             name, is_first, _ = key.partition(".lora_A.")
             if is_first and (name not in layers or layers[name].weight.shape[1:] != factor.shape[1:]):
-                raise ValueError(f"This LoRA was trained on another {part}: it does not fit {name}. {_LORA_ADVICE}")
+                raise InputError(f"This LoRA was trained on another {part}: it does not fit {name}. {_LORA_ADVICE}")
             if ".lora_" in key and not {key.replace("lora_A", "lora_B"), key.replace("lora_B", "lora_A")} <= {*factors}:
-                raise ValueError(f"This LoRA is incomplete: {part}.{key} lacks its other factor.")
+                raise InputError(f"This LoRA is incomplete: {part}.{key} lacks its other factor.")
 
     def _load_lora_into_prior(self, factors: dict[str, torch.Tensor], settings: dict[str, Any], name: str) -> None:
         peft = import_module("peft")  # diffusers would demand what a saved pipeline imports by a statement.
@@ -98,7 +99,7 @@ class ApDepthLoraLoaderMixin(StableDiffusionLoraLoaderMixin):
         """Save a LoRA that was trained on this pipeline, whose digests go into the file. It must not be fused."""
         layers = {part: one for part, one in [("unet", unet_lora_layers), ("prior", prior_lora_layers)] if one}
         if not layers:
-            raise ValueError("Pass `unet_lora_layers`, `prior_lora_layers` or both.")
+            raise InputError("Pass `unet_lora_layers`, `prior_lora_layers` or both.")
         layers[DIGEST_PREFIX] = {part: weights_digest(network) for part, network in self.components.items()}
         metadata = {"unet": unet_lora_adapter_metadata, "prior": prior_lora_adapter_metadata}
         self._save_lora_weights(save_directory, layers, metadata, **kwargs)

@@ -6,7 +6,7 @@ from torch.nn.functional import avg_pool2d, max_pool2d
 from apdepth.mono.image_processor import resize
 
 _CAMERA_DEPTH = -1.1
-"""Where the camera stands in normalised depth, if the farthest point is 21 times as far as the nearest."""
+"""Where the camera stands in normalized depth, if the farthest point is 21 times as far as the nearest."""
 
 
 def log_depth(depth: torch.Tensor) -> torch.Tensor:

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from apdepth.errors import InputError
+
 _ONE_PASS = threading.RLock()
 """A retry replaces weights, which no other thread may be reading. A GPU runs one pass at a time anyway."""
 
@@ -24,7 +26,7 @@ def run_finite(predict: Callable[[], torch.Tensor], networks: Sequence[Any]) -> 
         while not (result := predict()).isfinite().all():
             network = next((network for network in networks if network.dtype == torch.float16), None)
             if network is None:
-                raise ValueError("The prediction is not finite. Check that the weights are intact.")
+                raise InputError("The prediction is not finite. Check that the weights are intact.")
             lifted.callback(network.half)
             network.float()
         return result

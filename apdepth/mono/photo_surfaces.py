@@ -34,11 +34,11 @@ class PhotoSurfaces:
         if self.camera:
             intrinsics, origin = self.camera(depth.shape), "given"
         elif focal_length := read_focal_length(path):
-            intrinsics, origin = Intrinsics.centred(focal_length, depth.shape), "from EXIF"
+            intrinsics, origin = Intrinsics.centered(focal_length, depth.shape), "from EXIF"
         else:
             intrinsics, origin = Intrinsics.from_field_of_view(ASSUMED_FIELD_OF_VIEW, depth.shape), "assumed"
         near, far = self.depth_range
-        units = "metres" if is_metric else f"relative depth, assumed to span {near:g} to {far:g} m"
+        units = "meters" if is_metric else f"relative depth, assumed to span {near:g} to {far:g} m"
         degrees = np.degrees(2 * np.arctan(max(depth.shape) / 2 / intrinsics.fx))
         surface = unproject(depth if is_metric else near + (far - near) * depth, image, intrinsics, self.max_vertices)
         return surface, f"{units}; field of view {degrees:.0f} degrees, {origin}"

@@ -19,6 +19,7 @@ from diffusers.utils import BaseOutput
 from torch.nn.functional import pad as pad_edges
 from transformers import DepthAnythingForDepthEstimation
 
+from apdepth.errors import InputError
 from apdepth.io.atomic import staged_files
 from apdepth.mono.ensemble import merge_views
 from apdepth.mono.image_processor import RESAMPLE_MODES, ApDepthImageProcessor, ImageInput, Size, round_up
@@ -65,7 +66,7 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         prior_input_scaling: `"signed"` feeds the image in [-1, 1] at its own size, as the paper's weights expect.
             `"imagenet"` applies ImageNet statistics and the prior's own resolution.
         prior_output_scaling: `"none"` encodes raw disparity, which ties the U-Net to `prior_size`.
-            `"depth"` encodes normalised depth, so that any prior fits.
+            `"depth"` encodes normalized depth, so that any prior fits.
         prediction_type: `"sample"` if the U-Net gives the depth latent, `"residual"` if it corrects the prior's.
         default_processing_resolution: Used when a call names none.
         outline_threshold: If set, the U-Net's map is used only where the prior's bends by more than this, so that
@@ -125,30 +126,30 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
     def _check_parts(self) -> None:
         config, unet, latent_channels = self.config, self.unet.config, self.vae.config.latent_channels
         if config.format_version > FORMAT_VERSION:
-            raise ValueError(f"The checkpoint has format {config.format_version}. Upgrade apdepth to open it.")
+            raise InputError(f"The checkpoint has format {config.format_version}. Upgrade apdepth to open it.")
         _require_choice("prior_input_scaling", config.prior_input_scaling, ["signed", "imagenet"])
         _require_choice("prior_output_scaling", config.prior_output_scaling, ["none", "depth"])
         _require_choice("prediction_type", config.prediction_type, ["sample", "residual"])
         if (unet.in_channels, unet.out_channels) != (2 * latent_channels, latent_channels):
-            raise ValueError(
+            raise InputError(
                 f"The unet has {unet.in_channels} input and {unet.out_channels} output channels, but this vae needs "
                 f"{2 * latent_channels} and {latent_channels}. Use the unet and vae of one trained ApDepth checkpoint."
             )
         if np.shape(config.empty_prompt)[1:] != (unet.cross_attention_dim,):
-            raise ValueError(
+            raise InputError(
                 f"The unet needs an `empty_prompt` of tokens x {unet.cross_attention_dim} values, not the shape "
                 f"{np.shape(config.empty_prompt)}. `apdepth.load` computes it from the unet's own text_encoder."
             )
         if config.outline_threshold is not None and (
             config.outline_threshold <= 0 or config.prior_output_scaling != "depth"
         ):
-            raise ValueError('`outline_threshold` must be positive, and needs a `prior_output_scaling` of "depth".')
+            raise InputError('`outline_threshold` must be positive, and needs a `prior_output_scaling` of "depth".')
         if self.prior.config.depth_estimation_type != "relative":
-            raise ValueError("The prior predicts metric depth. Pass a relative-depth Depth Anything V2 model.")
+            raise InputError("The prior predicts metric depth. Pass a relative-depth Depth Anything V2 model.")
         if self.reference_prior is not None and not has_true_zero(self.reference_prior.config):
-            raise ValueError("The `reference_prior` needs `true_zero_disparity`, as the prior of mini has.")
+            raise InputError("The `reference_prior` needs `true_zero_disparity`, as the prior of mini has.")
         if config.prior_output_scaling == "none" and config.prior_size != size_name(self.prior.config):
-            raise ValueError(
+            raise InputError(
                 f"This unet was trained on the raw output of the {config.prior_size} prior, and the "
                 f"{size_name(self.prior.config)} prior has another scale. Pass the {config.prior_size} one as `prior`."
             )
@@ -303,7 +304,7 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         if ensemble_size == 1:
             return self._in_batches(depth, pixels, batch_size)
         if not pad:
-            raise ValueError("An ensemble needs `pad=True`, since stretched views would not line up.")
+            raise InputError("An ensemble needs `pad=True`, since stretched views would not line up.")
         return self._in_batches(partial(merge_views, depth, count=ensemble_size), pixels, batch_size)
 
     def resolution(self, requested: int | None) -> int | None:
@@ -326,7 +327,7 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         processor, device = self.image_processor, self._execution_device
         prepared = [processor.preprocess(one, resolution, method, device) for one in processor.unbatch(image)]
         if not prepared:
-            raise ValueError("`image` holds no images.")
+            raise InputError("`image` holds no images.")
         return [pixels for pixels, _ in prepared], [size for _, size in prepared]
 
     def _in_batches(
@@ -348,7 +349,7 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
     def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> None:
         """Write a folder that `DiffusionPipeline.from_pretrained(..., trust_remote_code=True)` opens on its own."""
         if any(getattr(network, "peft_config", None) for network in (self.unet, self.prior)):
-            raise ValueError(
+            raise InputError(
                 "A model with a LoRA would not reload. Call `fuse_lora()` and `unload_lora_weights()` first."
             )
         if kwargs.get("push_to_hub"):
@@ -397,9 +398,9 @@ def _collect(maps: list[torch.Tensor], output_type: str) -> Maps:
 
 def _require_choice(name: str, value: object, choices: list[str]) -> None:
     if value not in choices:
-        raise ValueError(f"`{name}` must be one of {choices}, not {value!r}.")
+        raise InputError(f"`{name}` must be one of {choices}, not {value!r}.")
 
 
 def _require_integer(name: str, value: object, minimum: int) -> None:
     if not isinstance(value, int | np.integer) or value < minimum:
-        raise ValueError(f"`{name}` must be an integer of at least {minimum}, not {value!r}.")
+        raise InputError(f"`{name}` must be an integer of at least {minimum}, not {value!r}.")

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, Dinov2Config
 
-from apdepth.io.repository import load_whole
+from apdepth.errors import InputError
+from apdepth.hub.repository import load_whole
 from apdepth.mono.prior_scaling import PRIOR_SIZES
 
 
@@ -87,11 +88,11 @@ def convert_prior(
     architecture: Architecture | None = None,
     dtype: torch.dtype = torch.float32,
 ) -> DepthAnythingForDepthEstimation:
-    """Build the model that an original state dict describes. The four published sizes are recognised by width."""
+    """Build the model that an original state dict describes. The four published sizes are recognized by width."""
     if architecture is None:
         token = original.get("pretrained.cls_token")
         if token is None or token.shape[-1] not in PRIOR_SIZES:
-            raise ValueError(
+            raise InputError(
                 f"{name} is not Depth Anything V2. Pass depth_anything_v2_vit{{s,b,l,g}}.pth as the prior."
             )
         architecture = ARCHITECTURES[PRIOR_SIZES[token.shape[-1]]]

@@ -31,9 +31,9 @@ def size_name(prior_config: Any) -> str:
 
 def _cubic_weights(side: int, count: int, device: torch.device) -> torch.Tensor:
     """count x side: torch's bicubic resampling as a matrix, which unlike its `scale_factor` can be exported."""
-    centres = torch.arange(count, device=device) + 0.5
+    centers = torch.arange(count, device=device) + 0.5
     taps = torch.arange(-2, side + 2, device=device)
-    distance = ((centres * side / (centres[-1:] + 0.6) - 0.5)[:, None] - taps).abs()
+    distance = ((centers * side / (centers[-1:] + 0.6) - 0.5)[:, None] - taps).abs()
     inner = (1.25 * distance - 2.25) * distance * distance + 1
     outer = -0.75 * (distance - 1) * (distance.clamp_max(2) - 2) ** 2
     repeated_edges = taps.clamp(0, side - 1)[:, None] == torch.arange(side, device=device)
@@ -83,9 +83,9 @@ def prior_input(image: torch.Tensor, scaling: str, prior_config: Any) -> torch.T
     if scaling == "signed":
         return interpolate(image, [round_up(side, patch) for side in size], mode="bilinear", align_corners=True)
     rows, columns = patch_grid(size, prior_config)
-    colours = (resize(image, (rows * patch, columns * patch)) / 2 + 0.5).unbind(1)
-    statistics = zip(colours, _IMAGENET_MEAN, _IMAGENET_STD, strict=True)
-    return torch.stack([(colour - mean) / std for colour, mean, std in statistics], 1)
+    colors = (resize(image, (rows * patch, columns * patch)) / 2 + 0.5).unbind(1)
+    statistics = zip(colors, _IMAGENET_MEAN, _IMAGENET_STD, strict=True)
+    return torch.stack([(color - mean) / std for color, mean, std in statistics], 1)
 
 
 def prior_output(values: torch.Tensor, size: Size, input_scaling: str) -> torch.Tensor:

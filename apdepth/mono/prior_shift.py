@@ -18,20 +18,20 @@ def _weighted_mean(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
 
 
 def _line_zero(values: torch.Tensor, reference: torch.Tensor, usable: torch.Tensor) -> torch.Tensor:
-    """The intercept of a line from BxN `reference` in [0, 1] to standardised `values`, by reweighted least squares."""
+    """The intercept of a line from BxN `reference` in [0, 1] to standardized `values`, by reweighted least squares."""
     tolerance = _ERROR_SHARE * (reference + _ERROR_OFFSET)
     weights = usable + 1e-6
     trust = weights / tolerance**2
     for _ in range(_ROUNDS):
-        centre, reference_centre = _weighted_mean(values, weights), _weighted_mean(reference, weights)
-        offsets, reference_offsets = values - centre, reference - reference_centre
+        center, reference_center = _weighted_mean(values, weights), _weighted_mean(reference, weights)
+        offsets, reference_offsets = values - center, reference - reference_center
         spread = _weighted_mean(offsets**2, weights).sqrt().clamp_min(1e-3)
         reference_spread = _weighted_mean(reference_offsets**2, weights).sqrt().clamp_min(5e-3)
         correlation = _weighted_mean(offsets * reference_offsets, weights) / (spread * reference_spread)
         slope = correlation.clamp_min(_LEAST_CORRELATION) * spread / reference_spread
         misfit = (offsets / slope - reference_offsets) / tolerance
         weights = trust / (1 + misfit**2) ** 2  # Geman and McClure's weights, which ignore what the two dispute.
-    return centre - slope * reference_centre
+    return center - slope * reference_center
 
 
 def remove_shift(disparity: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:

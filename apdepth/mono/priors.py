@@ -10,9 +10,10 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
 from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation
 
+from apdepth.errors import InputError
+from apdepth.hub.progress import download_bar
+from apdepth.hub.repository import Repository, load_whole, read_tensors
 from apdepth.io.atomic import staged_files
-from apdepth.io.progress import download_bar
-from apdepth.io.repository import Repository, load_whole, read_tensors
 from apdepth.mono.prior_conversion import convert_prior
 from apdepth.mono.prior_scaling import use_original_positions
 
@@ -44,7 +45,7 @@ def _read(location: str | Path, dtype: torch.dtype) -> DepthAnythingForDepthEsti
         return repository.load(DepthAnythingForDepthEstimation, dtype=dtype)
     files = repository.find("*.pth")
     if len(files) != 1:
-        raise ValueError(
+        raise InputError(
             f"The prior {location} holds no Depth Anything config.json and {len(files)} .pth files. "
             "Pass one .pth file, or an id such as depth-anything/Depth-Anything-V2-Small-hf."
         )
@@ -53,7 +54,7 @@ def _read(location: str | Path, dtype: torch.dtype) -> DepthAnythingForDepthEsti
 
 def _read_original(path: Path, dtype: torch.dtype) -> DepthAnythingForDepthEstimation:
     if _LOOKALIKE.match(path.name):
-        raise ValueError(f"{path} is a metric or a V1 model. Pass depth_anything_v2_vit{{s,b,l,g}}.pth as the prior.")
+        raise InputError(f"{path} is a metric or a V1 model. Pass depth_anything_v2_vit{{s,b,l,g}}.pth as the prior.")
     return convert_prior(read_tensors(path), f"the prior {path}", dtype=dtype)
 
 
@@ -103,7 +104,7 @@ def _backbone_lora(prior: DepthAnythingForDepthEstimation) -> dict[str, torch.Te
         up, strengths, down = torch.linalg.svd(change.view(len(change), -1), full_matrices=False)
         rounding = 1e-7 * pinned.norm()  # After a short run, the change is hardly larger.
         if change.ndim != 2 or strengths[rank:].norm() > 1e-3 * strengths.norm() + rounding:
-            raise ValueError(f"{key} differs from the pinned backbone by more than a LoRA of rank {rank}.")
+            raise InputError(f"{key} differs from the pinned backbone by more than a LoRA of rank {rank}.")
         share = strengths[:rank].sqrt()
         factors |= {key + _UP: up[:, :rank] * share, key + _DOWN: share[:, None] * down[:rank]}
     return factors

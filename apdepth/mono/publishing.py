@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from apdepth.hub.uploads import upload
 from apdepth.io.atomic import atomic_folder
-from apdepth.io.uploads import upload
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.standalone import forget_origin
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from apdepth.io.colour import colourise
+from apdepth.io.color import colorize
 from apdepth.io.images import read_image
 from apdepth.io.outputs import Content, write_output
 from apdepth.io.photo_search import Photo
@@ -19,11 +19,11 @@ LEGEND_FILE = "apdepth_outputs.json"
 MEANINGS = {
     "depth_npy": "relative depth: 0 near, 1 far, with an unknown scale and shift",
     "depth_bw": "relative depth: 0 near, 65535 far, with an unknown scale and shift",
-    "depth_colored": "relative depth, as colours",
+    "depth_colored": "relative depth, as colors",
     "uncertainty": "the standard deviation of relative depth between the views of an ensemble",
-    "depth_m": "metres along the optical axis; each .json has the residual at the given points",
-    "point_cloud": "metres, or relative depth at an assumed range: each file's header says which",
-    "mesh": "metres, or relative depth at an assumed range: each file's header says which",
+    "depth_m": "meters along the optical axis; each .json has the residual at the given points",
+    "point_cloud": "meters, or relative depth at an assumed range: each file's header says which",
+    "mesh": "meters, or relative depth at an assumed range: each file's header says which",
 }
 
 
@@ -37,7 +37,7 @@ class ResultFiles:
 
     def __post_init__(self) -> None:
         if self.color_map is not None:  # An unknown name fails here, before any work.
-            colourise(np.zeros((1, 1)), color_map=self.color_map)
+            colorize(np.zeros((1, 1)), color_map=self.color_map)
 
     def folders(self) -> list[Path]:
         return [self.output_dir / folder for folder in MEANINGS]
@@ -78,7 +78,7 @@ class ResultFiles:
         write_output(paths["depth_npy"], depth)
         write_output(paths["depth_bw"], ApDepthImageProcessor.export_depth_to_16bit_png(depth)[0], MEANINGS["depth_bw"])
         if self.color_map is not None:
-            write_output(paths["depth_colored"], colourise(depth, color_map=self.color_map), MEANINGS["depth_colored"])
+            write_output(paths["depth_colored"], colorize(depth, color_map=self.color_map), MEANINGS["depth_colored"])
         if uncertainty is not None:
             write_output(paths["uncertainty"], uncertainty)
         return report
@@ -91,7 +91,7 @@ class ResultFiles:
 
             completion = complete_depth(depth, self.sparse_depth.read(photo, depth.shape), image)
             depth = contents[paths["depth_m"]] = completion.depth
-            record = json.dumps({"values": "metres", **completion.figures()}, indent=2) + "\n"
+            record = json.dumps({"values": "meters", **completion.figures()}, indent=2) + "\n"
             contents[paths["depth_m"].with_suffix(".json")] = record.encode()
             reports.append(str(completion))
         if self.surfaces:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 _MOTION_SIDE = 256
-_COLOUR_TOLERANCE, _DEPTH_TOLERANCE = 12, 0.06
+_COLOR_TOLERANCE, _DEPTH_TOLERANCE = 12, 0.06
 _MEMORY = 0.85
 _CUT_BELOW = 0.4
 """A frame starts a new shot when less than this share of it is found in the frame before."""
@@ -14,7 +14,7 @@ _CUT_BELOW = 0.4
 
 @dataclass(frozen=True)
 class _Frame:
-    colours: np.ndarray
+    colors: np.ndarray
     aligned: np.ndarray
     blended: np.ndarray
 
@@ -33,11 +33,11 @@ class Steadier:
 
     def __call__(self, image: np.ndarray, depth: np.ndarray) -> np.ndarray:
         """From an HxWx3 uint8 frame and its own HxW prediction to depth on the shot's scale."""
-        colours = cv2.resize(image, (_MOTION_SIDE, _MOTION_SIDE), interpolation=cv2.INTER_AREA)
-        previous, self._previous = self._previous, _Frame(colours, depth, depth)
+        colors = cv2.resize(image, (_MOTION_SIDE, _MOTION_SIDE), interpolation=cv2.INTER_AREA)
+        previous, self._previous = self._previous, _Frame(colors, depth, depth)
         if previous is None:
             return depth
-        flow, found = self._match(colours, previous.colours)
+        flow, found = self._match(colors, previous.colors)
         if previous.aligned.shape != depth.shape or found.mean() < _CUT_BELOW:
             self.shot += 1
             return depth
@@ -52,23 +52,23 @@ class Steadier:
         change = _warp(previous.blended, flow) - aligned
         aligned += renewal * (depth - aligned)
         blended = aligned + _MEMORY * found * np.exp(-np.square(change / _DEPTH_TOLERANCE)) * change
-        self._previous = _Frame(colours, aligned, blended)
+        self._previous = _Frame(colors, aligned, blended)
         return blended
 
-    def _match(self, colours: np.ndarray, previous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where each pixel was, and from 0 to 1 how well it is recognised there."""
+    def _match(self, colors: np.ndarray, previous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where each pixel was, and from 0 to 1 how well it is recognized there."""
 
         def mismatch(other: np.ndarray) -> np.ndarray:
-            difference = colours - other.astype(np.float32)
+            difference = colors - other.astype(np.float32)
             difference -= np.median(difference[::4, ::4])  # A change of exposure is no change of scene.
             return cv2.blur(np.abs(difference).mean(2), (5, 5))
 
-        greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in (colours, previous)]
-        flow = self._flow.calc(*greys, None)  # type: ignore[call-overload]
+        grays = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in (colors, previous)]
+        flow = self._flow.calc(*grays, None)  # type: ignore[call-overload]
         still, moved = mismatch(previous), mismatch(_warp(previous, flow))
         is_still = still < moved + 0.5  # Warping by noise would blur the map a little more at each frame.
         flow[is_still] = 0
-        return flow, np.exp(-np.square(np.where(is_still, still, moved) / _COLOUR_TOLERANCE))
+        return flow, np.exp(-np.square(np.where(is_still, still, moved) / _COLOR_TOLERANCE))
 
 
 def _warp(values: np.ndarray, flow: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 
+from apdepth.errors import InputError
 from apdepth.io.pixels import to_rgb
 from apdepth.mono.ensemble import align
 from apdepth.mono.image_processor import Size, processing_size, resize
@@ -23,7 +24,7 @@ _STIFFNESS = 0.01**2
 def tiled_sizes(size: Size, resolution: int | None, tiles: int) -> tuple[Size, Size]:
     """The size of one pass, and of the canvas that `tiles` x `tiles` of them cover. Photos are not enlarged."""
     if tiles < 1:
-        raise ValueError(f"`tiles` must be at least 1, not {tiles}.")
+        raise InputError(f"`tiles` must be at least 1, not {tiles}.")
     tile = processing_size(size, resolution)
     longer = min(max(size), int(max(tile) * (tiles - (tiles - 1) * _OVERLAP)))
     return tile, processing_size(size, longer) if longer > max(tile) else tile

@@ -13,13 +13,13 @@ from tqdm.auto import tqdm
 
 from apdepth.io.atomic import atomic_file, atomic_folder
 from apdepth.io.background import in_background
-from apdepth.io.colour import colourise
+from apdepth.io.color import colorize
 from apdepth.io.videos import open_clip, video_writer
 from apdepth.mono.image_processor import Size, resize
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.steadying import Steadier
 
-COLOUR_RANGE = (-0.1, 1.1)
+COLOR_RANGE = (-0.1, 1.1)
 """A little wider than a shot's first frame, for what comes nearer or goes farther."""
 MEANING = "relative depth, larger is farther, with one unknown scale and shift for each shot"
 
@@ -53,13 +53,13 @@ def predict_video(
             own = pipeline.predict_prepared([pixels])[0][0].cpu().numpy()
             steadied = steady(pixels.movedim(0, -1).contiguous().numpy(), own)
             depth = resize(torch.from_numpy(steadied)[None, None], size)[0, 0].numpy()
-            add_frame(colourise(depth, *COLOUR_RANGE, color_map), time)
+            add_frame(colorize(depth, *COLOR_RANGE, color_map), time)
             if maps:
                 np.save(maps / f"{count:06}.npy", depth)
             if steady.shot == len(shot_starts):
                 shot_starts.append(count)
             count += 1
-    record = {"values": MEANING, "frames": count, "shot_starts": shot_starts, "colour_range": COLOUR_RANGE}
+    record = {"values": MEANING, "frames": count, "shot_starts": shot_starts, "colour_range": COLOR_RANGE}
     with atomic_file(Path(f"{prefix}.json")) as scratch:
         scratch.write_text(json.dumps(record, indent=2) + "\n")
     return Path(f"{prefix}.mp4")

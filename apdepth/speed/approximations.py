@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from apdepth.errors import InputError
 from apdepth.speed.kernels import is_plain_cpu_inference
 from apdepth.speed.layers import TunedLinear
 
@@ -14,7 +15,7 @@ _WEIGHT_LEVELS = 63
 """AVX2 adds pairs of products in 16 bits, which larger weights would overflow."""
 
 
-def _quantise_rows(matrix: torch.Tensor, levels: int) -> tuple[torch.Tensor, torch.Tensor]:
+def _quantize_rows(matrix: torch.Tensor, levels: int) -> tuple[torch.Tensor, torch.Tensor]:
     scale = matrix.abs().amax(1, keepdim=True).clamp_min(1e-12) / levels
     return (matrix / scale).round_(), scale
 
@@ -32,9 +33,9 @@ class Int8Linear(nn.Linear):
             return super().forward(input)
         version = self.weight.data_ptr(), self.weight._version
         if self._packed is None or self._packed[0] != version:
-            weight, scale = _quantise_rows(self.weight, _WEIGHT_LEVELS)
+            weight, scale = _quantize_rows(self.weight, _WEIGHT_LEVELS)
             self._packed = version, torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), None), scale[:, 0]
-        (_, weight, weight_scale), (tokens, scale) = self._packed, _quantise_rows(input.flatten(0, -2), _TOKEN_LEVELS)
+        (_, weight, weight_scale), (tokens, scale) = self._packed, _quantize_rows(input.flatten(0, -2), _TOKEN_LEVELS)
         tokens, zeros = tokens.add_(_TOKEN_ZERO).to(torch.uint8), torch.zeros(self.out_features, dtype=torch.long)
         product = torch.ops.onednn.qlinear_pointwise(
             tokens, 1.0, _TOKEN_ZERO, weight, weight_scale, zeros, None, 1.0, 0, torch.float32, "none", [], ""
@@ -54,7 +55,7 @@ def use_tiny_decoder(vae: Any, tiny: Any) -> None:
     Encoding stays with `vae`: the tiny encoder has no normalisation layers, and raw disparity is far outside its range.
     """
     if type(vae).__name__ != "AutoencoderKL" or vae.config.latent_channels != tiny.config.latent_channels:
-        raise ValueError("A tiny decoder fits only a model with the Stable Diffusion VAE that it was distilled from.")
+        raise InputError("A tiny decoder fits only a model with the Stable Diffusion VAE that it was distilled from.")
     vae.decode = partial(_decode, tiny, tiny.config.scaling_factor / vae.config.scaling_factor)
 
 

@@ -18,14 +18,14 @@ def scale_and_shift(norm: nn.GroupNorm, maps: Tensor) -> tuple[Tensor, Tensor]:
     Raw disparity has a large mean and a small spread. So sums are taken about a rough mean, and gathered in float64.
     """
     pixels, (count, _, height, width) = maps.permute(0, 2, 3, 1), maps.shape
-    centre = pixels[:, :: height // 8 + 1, :: width // 8 + 1].mean((1, 2), keepdim=True)
+    center = pixels[:, :: height // 8 + 1, :: width // 8 + 1].mean((1, 2), keepdim=True)
     moments, threads = [], torch.get_num_threads()
     for band in pixels.split(threads * math.ceil(_BAND_VALUES / pixels[:, 0].numel()), 1):
-        offsets = band - centre
+        offsets = band - center
         moments.append(torch.stack([offsets.sum(2), offsets.mul_(offsets).sum(2)]))
     sums = torch.cat(moments, 2).sum(2, dtype=torch.float64)
     offset, square = sums.view(2, count, norm.num_groups, -1) / (height * width)
-    means = centre.view_as(offset) + offset
+    means = center.view_as(offset) + offset
     mean = means.mean(2, keepdim=True)
     variance = (square - offset.square() + (means - mean).square()).mean(2, keepdim=True)
     scale = norm.weight.view(norm.num_groups, -1) * (variance + norm.eps).rsqrt()

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from apdepth.io.repository import load_whole
+from apdepth.errors import InputError
+from apdepth.hub.repository import load_whole
 from apdepth.stereo import BridgeDepthFlowConfig, BridgeDepthFlowModel, StereoModel, UnOSConfig, UnOSModel
 
 _UNOS_ALIASES = {
@@ -19,7 +20,7 @@ _PICKLED_BY_BRIDGEDEPTHFLOW = ("torch.optim.lr_scheduler.MultiStepLR", "torch.op
 
 
 class _Ignored:
-    """Takes the place of a pickled scheduler or optimiser, so that none of their code runs."""
+    """Takes the place of a pickled scheduler or optimizer, so that none of their code runs."""
 
     def __setstate__(self, state: object) -> None:
         pass
@@ -31,13 +32,13 @@ def _read_state_dict(path: Path) -> dict[str, Tensor]:
         with torch.serialization.safe_globals(allowed):
             content = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, ValueError, OSError) as error:
-        raise ValueError(
+        raise InputError(
             f"{path} is damaged, is not a PyTorch checkpoint, or holds objects that are not safe to load."
         ) from error
     if isinstance(content, dict):
         content = content.get("model_state_dict", content.get("state_dict", content))
     if not isinstance(content, dict) or not all(isinstance(value, Tensor) for value in content.values()):
-        raise ValueError(f"{path} holds no state dict, at its top or under model_state_dict or state_dict.")
+        raise InputError(f"{path} holds no state dict, at its top or under model_state_dict or state_dict.")
     return {key.removeprefix("module."): value for key, value in content.items()}
 
 
@@ -46,7 +47,7 @@ def _without_aliases(tensors: dict[str, Tensor], path: Path) -> dict[str, Tensor
     for key, tensor in tensors.items():
         name = next((key.replace(old, new) for old, new in _UNOS_ALIASES.items() if key.startswith(old)), key)
         if not torch.equal(kept.setdefault(name, tensor), tensor):
-            raise ValueError(f"{path} holds two different copies of {name}.")
+            raise InputError(f"{path} holds two different copies of {name}.")
     return kept
 
 
@@ -64,5 +65,5 @@ def load_original(path: Path, dtype: torch.dtype = torch.float32) -> StereoModel
         # PWC stores `deconv2` and never runs it.
         tensors = {f"network.{key}": tensor for key, tensor in tensors.items() if not key.startswith("deconv2.")}
     else:
-        raise ValueError(f"{path} is a checkpoint of neither UnOS nor BridgeDepthFlow.")
+        raise InputError(f"{path} is a checkpoint of neither UnOS nor BridgeDepthFlow.")
     return load_whole(model_class, str(path), None, config=config, state_dict=tensors, dtype=dtype)

@@ -11,8 +11,9 @@ from huggingface_hub.errors import StrictDataclassError
 from transformers import CONFIG_MAPPING, MODEL_MAPPING
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
-from apdepth.io.devices import resolve_device, resolve_dtype
-from apdepth.io.repository import Repository
+from apdepth.errors import InputError
+from apdepth.hub.devices import resolve_device, resolve_dtype
+from apdepth.hub.repository import Repository
 from apdepth.model_names import STEREO_MODELS, find_named
 from apdepth.speed.cuda.graphs import Graphs
 from apdepth.speed.tuning import tune
@@ -34,14 +35,14 @@ def _model_class(repository: Repository, trust_remote_code: bool) -> type[Stereo
         model_class = MODEL_MAPPING.get(CONFIG_MAPPING[model_type], None)
     elif reference := config.get("auto_map", {}).get("AutoModel"):
         if not trust_remote_code:
-            raise ValueError(f"{repository} brings its own code. Read it, then pass trust_remote_code to run it.")
+            raise InputError(f"{repository} brings its own code. Read it, then pass trust_remote_code to run it.")
         model_class = get_class_from_dynamic_module(reference, str(repository))
         model_class.register_for_auto_class("AutoModel")
         model_class.config_class.register_for_auto_class()
     else:
         model_class = None
     if not hasattr(model_class, "estimate_both"):  # Code that came with a checkpoint may have its own `StereoModel`.
-        raise ValueError(f"{repository} holds a model of the type {model_type!r}, which is not a stereo model.")
+        raise InputError(f"{repository} holds a model of the type {model_type!r}, which is not a stereo model.")
     return model_class
 
 
@@ -92,4 +93,4 @@ def _read(location: str | Path, precision: torch.dtype, trust_remote_code: bool)
     try:
         return repository.load(_model_class(repository, trust_remote_code), dtype=precision)
     except StrictDataclassError as error:
-        raise ValueError(f"The config.json of {repository} is not valid: {error.__cause__ or error}") from error
+        raise InputError(f"The config.json of {repository} is not valid: {error.__cause__ or error}") from error

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from apdepth.errors import InputError
 from apdepth.geometry.cameras import StereoCamera
 from apdepth.io.images import read_image
 from apdepth.io.pixels import to_rgb
@@ -32,7 +33,7 @@ class StereoResult:
     """True where the right view does not confirm the disparity, which is then a guess from the surroundings."""
 
     def depth(self, camera: StereoCamera) -> np.ndarray:
-        """float32 metres along the optical axis, and 0 where the disparity is too small to tell."""
+        """float32 meters along the optical axis, and 0 where the disparity is too small to tell."""
         known = (self.disparity > 0) & (self.disparity >= _SMALLEST_DISPARITY - camera.doffs)
         return np.where(known, camera.depth(self.disparity), 0).astype(np.float32, copy=False)
 
@@ -55,7 +56,7 @@ def _predict(model: StereoModel, views: list[Tensor], reach: float, occlusion: b
     else:
         found = model.predict(*views, both_views=occlusion)
     if not found.sum().isfinite():
-        raise ValueError("the model gave NaN or infinite disparity. Check its weights, or run it in float32")
+        raise InputError("the model gave NaN or infinite disparity. Check its weights, or run it in float32")
     if not occlusion:
         return found[:, :1], None
     return found[:, :1], (hidden_or_unsure if has_confidence else views_disagree)(*found.chunk(2, 1))
@@ -81,16 +82,16 @@ def match_stereo(
     views = _as_image(left), _as_image(right)
     width, height = size = views[0].size
     if views[1].size != size:
-        raise ValueError(
+        raise InputError(
             f"the views differ in size: the left is {width}x{height} and the right {views[1].width}x{views[1].height}"
         )
     if width * height > MAX_PIXELS:
-        raise ValueError(f"the views have {width * height / 1e6:.0f} megapixels; the limit is {MAX_PIXELS / 1e6:.0f}")
+        raise InputError(f"the views have {width * height / 1e6:.0f} megapixels; the limit is {MAX_PIXELS / 1e6:.0f}")
     if max_disparity is not None and not 0 < max_disparity <= width:
-        raise ValueError(f"max_disparity must be above 0 and at most the width, {width}, not {max_disparity:g}")
+        raise InputError(f"max_disparity must be above 0 and at most the width, {width}, not {max_disparity:g}")
     survey = survey_pair(*views)
     if check and survey.problem:
-        raise ValueError(survey.problem)
+        raise InputError(survey.problem)
 
     reach = max_disparity or survey.max_disparity
     scale = working_scale(model.config, size, reach)

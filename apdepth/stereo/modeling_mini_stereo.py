@@ -78,7 +78,7 @@ class Context(nn.Module):
 
 
 class GatedBlock(nn.Module):
-    """Spreads evidence between neighbouring voxels, as far as the image lets it."""
+    """Spreads evidence between neighboring voxels, as far as the image lets it."""
 
     def __init__(self, width: int, context_width: int) -> None:
         super().__init__()
@@ -165,8 +165,8 @@ def _levels_in_use(similarity: Tensor, reach: float) -> int:
 
 def _peak(logits: Tensor) -> tuple[Tensor, Tensor]:
     """Disparity in pixels and its probability, Bx1xhxw each. Averaging near the peak alone keeps edges sharp."""
-    centre = logits.max(-1, keepdim=True).indices.clamp(_PEAK_RADIUS, logits.shape[-1] - 1 - _PEAK_RADIUS)
-    levels = centre + torch.arange(-_PEAK_RADIUS, _PEAK_RADIUS + 1, device=logits.device)
+    center = logits.max(-1, keepdim=True).indices.clamp(_PEAK_RADIUS, logits.shape[-1] - 1 - _PEAK_RADIUS)
+    levels = center + torch.arange(-_PEAK_RADIUS, _PEAK_RADIUS + 1, device=logits.device)
     near = logits.gather(-1, levels).float().movedim(-1, 1).contiguous()  # A short last axis is slow to reduce.
     disparity = (near.softmax(1) * levels.movedim(-1, 1)).sum(1, keepdim=True) * DISPARITY_STEP
     return disparity, logits.detach().softmax(-1).gather(-1, levels).sum(-1)[:, None]
@@ -197,11 +197,11 @@ class Enlarger(nn.Module):
         return F.pixel_shuffle(self.blend(hidden, around), _STRIDE)
 
 
-def _standardise(image: Tensor) -> Tensor:
+def _standardize(image: Tensor) -> Tensor:
     """Remove the exposure and white balance, in which two cameras differ."""
-    centred = image.float() - image.float().mean((2, 3), keepdim=True)
-    spread = centred.square().mean((1, 2, 3), keepdim=True).sqrt()
-    return (centred / (spread + 0.02)).to(image.dtype).contiguous(memory_format=torch.channels_last)
+    centered = image.float() - image.float().mean((2, 3), keepdim=True)
+    spread = centered.square().mean((1, 2, 3), keepdim=True).sqrt()
+    return (centered / (spread + 0.02)).to(image.dtype).contiguous(memory_format=torch.channels_last)
 
 
 class MiniStereoModel(StereoModel):
@@ -228,8 +228,8 @@ class MiniStereoModel(StereoModel):
 
     def estimate(self, left: Tensor, right: Tensor, reach: float | None = None) -> StereoOutput:
         """With a `reach`, as in `predict_with_confidence`, `logits` lacks the levels that were not searched."""
-        left = _standardise(left)
-        similarity, contexts = self._describe(left, _standardise(right))
+        left = _standardize(left)
+        similarity, contexts = self._describe(left, _standardize(right))
         if reach is not None:
             similarity = similarity[..., : _levels_in_use(similarity, reach)]
         logits = self.aggregator(similarity, contexts)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from apdepth.errors import InputError
 from apdepth.stereo.configuration_stereo import StereoConfig
 from apdepth.stereo.sparse_matches import match_corners
 
@@ -53,8 +54,8 @@ def survey_pair(left: Image.Image, right: Image.Image) -> PairSurvey:
     """Look at two views of the same size."""
     scale = min(1.0, math.sqrt(_SURVEY_PIXELS / (left.width * left.height)))
     size = max(1, round(left.width * scale)), max(1, round(left.height * scale))
-    greys = (np.array(view.convert("L").resize(size, Image.Resampling.BILINEAR)) for view in (left, right))
-    rises, disparities = match_corners(*(torch.from_numpy(grey) / 255 for grey in greys)).unbind(1)
+    grays = (np.array(view.convert("L").resize(size, Image.Resampling.BILINEAR)) for view in (left, right))
+    rises, disparities = match_corners(*(torch.from_numpy(gray) / 255 for gray in grays)).unbind(1)
     # The very largest may be a false match on a repeating pattern.
     largest = disparities[rises.abs() <= _TOLERANCE].sort().values[-2:-1].sum().clamp(min=0).item()
     return PairSurvey(_problem(rises, disparities, scale), _HEADROOM * largest / scale)
@@ -69,5 +70,5 @@ def working_scale(config: StereoConfig, size: tuple[int, int], max_disparity: fl
     if not config.image_size:
         return min(scale, config.max_disparity / max(max_disparity, 1))
     if max_disparity / _HEADROOM > (reach := config.max_disparity * width / config.image_size[1]):
-        raise ValueError(f"the pair's disparity passes {reach:.0f} px, the most that this model can find")
+        raise InputError(f"the pair's disparity passes {reach:.0f} px, the most that this model can find")
     return scale

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from apdepth.errors import InputError
 from apdepth.io.photo_search import Photo, find_photos
 
 _SIDE = re.compile(r"left|right|(?<![a-z])(?:[lr](?![a-z])|(?:im|cam)[01](?!\d))")
@@ -33,13 +34,13 @@ def find_pairs(left: Path, right: Path, output_dir: Path) -> tuple[list[PhotoPai
     """The pairs in two files or two folders, and a message for each photo that has no partner."""
     (lefts, left_problems), (rights, right_problems) = (find_photos([side], [output_dir]) for side in (left, right))
     if not (lefts and rights):
-        raise ValueError("; ".join(left_problems + right_problems))
+        raise InputError("; ".join(left_problems + right_problems))
     if left.is_dir() != right.is_dir():
-        raise ValueError(f"give two images or two folders, not one of each: {left} and {right}")
+        raise InputError(f"give two images or two folders, not one of each: {left} and {right}")
     if not left.is_dir():
         return [PhotoPair(lefts[0], rights[0])], []
     if len({folder.resolve() for folder in (left, right, output_dir)}) < 3:
-        raise ValueError("the left images, the right images and the results each need a folder of their own")
+        raise InputError("the left images, the right images and the results each need a folder of their own")
 
     alone, pairs = (set(lefts), set(rights)), []
     keys: list[Callable[[Photo], str]] = [lambda photo: str(photo.name), _folded, lambda p: _SIDE.sub("", _folded(p))]

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from apdepth.hub.uploads import upload
 from apdepth.io.atomic import staged_files
-from apdepth.io.uploads import upload
 from apdepth.stereo import StereoModel
 
 

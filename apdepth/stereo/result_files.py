@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from apdepth.io.colour import colourise
+from apdepth.io.color import colorize
 from apdepth.io.outputs import Content, write_output
 from apdepth.stereo.matching import StereoResult
 
@@ -23,11 +23,11 @@ def kitti_picture(disparity: np.ndarray) -> Image.Image:
 def disparity_picture(disparity: np.ndarray) -> Image.Image:
     """Near is red and far is blue, as in the pictures of depth."""
     far, near = np.quantile(disparity.flat[:: disparity.size // 100_000 + 1], [0.005, 0.995]).tolist()
-    return colourise(disparity, far, max(near, far + 1), "Spectral_r")
+    return colorize(disparity, far, max(near, far + 1), "Spectral_r")
 
 
 def write_result(result: StereoResult, depth: np.ndarray | None, prefix: Path) -> None:
-    """Write `<prefix>_disp.npy` and its companions. `depth` is in metres."""
+    """Write `<prefix>_disp.npy` and its companions. `depth` is in meters."""
 
     def write(ending: str, content: Content | None, meaning: str = "") -> None:
         path = prefix.with_name(prefix.name + ending)
@@ -38,7 +38,7 @@ def write_result(result: StereoResult, depth: np.ndarray | None, prefix: Path) -
 
     occlusion = None if result.occluded is None else Image.fromarray(result.occluded * np.uint8(255))
     write("_disp.png", kitti_picture(result.disparity), "disparity in 1/256 pixels; 0 is unknown")
-    write("_disp_colored.png", disparity_picture(result.disparity), "disparity, as colours")
+    write("_disp_colored.png", disparity_picture(result.disparity), "disparity, as colors")
     write("_occlusion.png", occlusion, "255 where the right view does not confirm the disparity")
     write("_depth_m.npy", depth)
     write("_disp.npy", result.disparity)

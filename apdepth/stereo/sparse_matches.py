@@ -12,21 +12,21 @@ from apdepth.stereo.stereo_ops import resize_view
 _COARSE_PIXELS, _CORNERS = 30_000, 256
 _COARSE_RADIUS, _FINE_RADIUS, _PEAK_RADIUS = 4, 7, 2
 _FLAT = 0.004
-"""A patch whose grey values spread less than this is noise."""
+"""A patch whose gray values spread less than this is noise."""
 _LEAST_SIMILARITY = 0.75
 _DISTINCTNESS = 0.6
 """The best match's dissimilarity must be below this share of its nearest rival's."""
 
 
-def _patches(image: Tensor, centres: Tensor, radius: int) -> Tensor:
+def _patches(image: Tensor, centers: Tensor, radius: int) -> Tensor:
     """NxKxK windows of an HxW image around Nx2 (row, column), with the border repeated."""
     offsets = torch.arange(-radius, radius + 1)
-    rows, columns = ((centres[:, axis, None] + offsets).clamp(0, image.shape[axis] - 1) for axis in (0, 1))
+    rows, columns = ((centers[:, axis, None] + offsets).clamp(0, image.shape[axis] - 1) for axis in (0, 1))
     return image[rows[:, :, None], columns[:, None]]
 
 
 def _descriptors(patches: Tensor) -> Tensor:
-    """The product of two of these is their normalised cross-correlation."""
+    """The product of two of these is their normalized cross-correlation."""
     flat = patches.clone(memory_format=torch.contiguous_format).flatten(-2)
     flat -= flat.mean(-1, keepdim=True)
     return flat.mul_(1 / flat.norm(dim=-1, keepdim=True).clamp_(min=_FLAT * patches.shape[-1]))
@@ -73,7 +73,7 @@ def _match_anywhere(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def match_corners(left: Tensor, right: Tensor) -> Tensor:
-    """Nx2 whole pixels: how far (up, left) each matched corner of the HxW grey `left` lies in `right`."""
+    """Nx2 whole pixels: how far (up, left) each matched corner of the HxW gray `left` lies in `right`."""
     factor = math.ceil(math.sqrt(left.numel() / _COARSE_PIXELS))
     size = [side // factor for side in left.shape]
     if min(size) <= 2 * _COARSE_RADIUS + 1:

@@ -1,4 +1,4 @@
-"""Sampling and comparing BxCxHxW maps. Pixel centres are at whole numbers, and a flow is (right, down) in pixels."""
+"""Sampling and comparing BxCxHxW maps. Pixel centers are at whole numbers, and a flow is (right, down) in pixels."""
 
 import torch
 import torch.nn.functional as F

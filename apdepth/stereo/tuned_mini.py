@@ -18,7 +18,7 @@ from apdepth.speed.kernels import is_plain_cpu_inference
 from apdepth.stereo.modeling_mini_stereo import Aggregator, Enlarger, Hourglass, Matcher
 
 _BLOCK = 8
-"""Neighbouring left pixels that are compared with one window of right pixels."""
+"""Neighboring left pixels that are compared with one window of right pixels."""
 _BAND_ROWS = 16
 """For each thread, at a quarter of the resolution."""
 

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
+from apdepth.errors import InputError
+from apdepth.hub.repository import read_tensors
 from apdepth.io.atomic import atomic_folder
-from apdepth.io.repository import read_tensors
 
 FORMAT_VERSION = 2
 STATE_FILE, OPTIMIZER_FILE = "training_state.json", "optimizer.safetensors"
@@ -26,7 +27,7 @@ def list_checkpoints(output_dir: Path) -> dict[int, Path]:
 def save_checkpoint(
     output_dir: Path, state: dict[str, Any], save_weights: Callable[[Path], None], optimizer: torch.optim.Optimizer
 ) -> None:
-    """Write the checkpoint of `state["step"]`. The optimiser must have been given named parameters."""
+    """Write the checkpoint of `state["step"]`. The optimizer must have been given named parameters."""
     moments = {
         f"{name}/{kind}": tensor.contiguous()
         for name, parameter in _named_parameters(optimizer).items()
@@ -50,9 +51,9 @@ def read_state(checkpoint: Path) -> dict[str, Any]:
         state = json.loads(path.read_bytes())
         version = state["format_version"]
     except (ValueError, KeyError) as error:
-        raise ValueError(f"{path} is damaged. Remove {checkpoint} to resume from an earlier one.") from error
+        raise InputError(f"{path} is damaged. Remove {checkpoint} to resume from an earlier one.") from error
     if version > FORMAT_VERSION:
-        raise ValueError(f"{checkpoint} has format {version}. Upgrade apdepth to open it.")
+        raise InputError(f"{checkpoint} has format {version}. Upgrade apdepth to open it.")
     return state
 
 
@@ -63,8 +64,8 @@ def restore_optimizer(checkpoint: Path, optimizer: torch.optim.Optimizer) -> Non
     for key, tensor in read_tensors(checkpoint / OPTIMIZER_FILE).items():
         name, kind = key.rsplit("/", 1)
         if name not in parameters:
-            raise ValueError(f"{checkpoint} trained {name}, which this run does not.")
-        # A fused optimiser takes its moments to be laid out in memory as their parameter is.
+            raise InputError(f"{checkpoint} trained {name}, which this run does not.")
+        # A fused optimizer takes its moments to be laid out in memory as their parameter is.
         is_moment = tensor.shape == parameters[name].shape
         tensor = torch.empty_like(parameters[name]).copy_(tensor) if is_moment else tensor.clone()
         restored["state"].setdefault(positions[name], {})[kind] = tensor

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
+from apdepth.errors import InputError
 from apdepth.io.atomic import atomic_file
 
 Config = TypeVar("Config")
@@ -24,7 +25,7 @@ def read_config(path: str | Path, schema: type[Config], overrides: Mapping[str, 
         return TypeAdapter(schema).validate_python(settings, extra="forbid")
     except ValidationError as error:
         problems = "\n".join(f"  {_describe(problem)}" for problem in error.errors())
-        raise ValueError(f"{path}{', with the flags,' if overrides else ''} is not valid:\n{problems}") from None
+        raise InputError(f"{path}{', with the flags,' if overrides else ''} is not valid:\n{problems}") from None
 
 
 def write_config(path: Path, config: BaseModel) -> None:
@@ -35,15 +36,15 @@ def write_config(path: Path, config: BaseModel) -> None:
 
 def _read_settings(path: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in extending:
-        raise ValueError(f"{path} extends itself.")
+        raise InputError(f"{path} extends itself.")
     try:
         with path.open("rb") as file:
             settings = YAML(typ="safe", pure=True).load(file)
     except YAMLError as error:
         cause = str(error).partition("To suppress this check")[0].rstrip()
-        raise ValueError(f"{path} is not valid YAML: {cause}") from None
+        raise InputError(f"{path} is not valid YAML: {cause}") from None
     if not isinstance(settings, dict):
-        raise ValueError(f"{path} must hold `key: value` lines.")
+        raise InputError(f"{path} must hold `key: value` lines.")
     if (parent := settings.pop("extends", None)) is None:
         return settings
     return _merge(_read_settings(path.parent / str(parent), (*extending, path.resolve())), settings)

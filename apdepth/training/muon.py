@@ -12,7 +12,7 @@ _NEWTON_SCHULZ_STEPS, _NEWTON_SCHULZ_COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)
 
 
 class ConvMuon(torch.optim.Optimizer):
-    """Muon on every kernel, seen as a matrix, and AdamW on the rest, as one optimiser with one state.
+    """Muon on every kernel, seen as a matrix, and AdamW on the rest, as one optimizer with one state.
 
     It is `torch.optim.Muon` with `match_rms_adamw`, except that matrices of one shape go through it together. One at a
     time, a GPU mostly waits for their launches.

@@ -10,6 +10,7 @@ from accelerate import Accelerator
 from PIL import Image
 from tqdm.auto import tqdm
 
+from apdepth.errors import InputError
 from apdepth.io.atomic import atomic_file
 from apdepth.training.run_config import RunConfig
 
@@ -19,7 +20,7 @@ def tracker_names(config: RunConfig) -> list[str]:
     names = [name for name in ("tensorboard", "wandb") if config.report_to in (name, "all")]
     for name in names:
         if find_spec(name) is None:
-            raise ValueError(f"report_to needs {name}. Run `pip install {name}`, or pass --report_to none.")
+            raise InputError(f"report_to needs {name}. Run `pip install {name}`, or pass --report_to none.")
     return names
 
 

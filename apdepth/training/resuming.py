@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from apdepth.errors import InputError
 from apdepth.training.checkpoints import list_checkpoints, read_state
 from apdepth.training.config import read_config
 from apdepth.training.run_config import RunConfig
@@ -37,7 +38,7 @@ def find_checkpoint(config: RunConfig) -> Path | None:
             "Choose another --output_dir."
         )
     if state["step"] > config.max_train_steps:
-        raise ValueError(f"{checkpoint} is already past max_train_steps {config.max_train_steps}.")
+        raise InputError(f"{checkpoint} is already past max_train_steps {config.max_train_steps}.")
     _require_same_settings(type(config).model_validate(state["config"]), config, checkpoint)
     return checkpoint
 
@@ -55,7 +56,7 @@ def with_original_start(config: RunConfig, checkpoint: Path | None) -> RunConfig
 
 def require_same(saved: Mapping[str, Any], now: Mapping[str, Any], origin: Path) -> None:
     if changes := [f"\n  {key} was {saved[key]}, and is now {now[key]}" for key in now if saved[key] != now[key]]:
-        raise ValueError(
+        raise InputError(
             f"Cannot resume {origin}, because the run has changed:{''.join(changes)}\n"
             f"Undo that: --config takes the run's own {CONFIG_FILE}, and `apdepth upgrade` restores what a run of an "
             "earlier version needs. Or start a new run from its weights with --init_checkpoint and another "

@@ -15,6 +15,7 @@ from accelerate.utils import set_seed
 from huggingface_hub import create_repo
 from tqdm.auto import tqdm
 
+from apdepth.errors import InputError
 from apdepth.io.atomic import atomic_file
 from apdepth.training.checkpoints import prune_checkpoints, read_state, restore_optimizer, save_checkpoint
 from apdepth.training.config import write_config
@@ -41,7 +42,7 @@ class Run(Generic[Config]):
             mixed_precision=config.mixed_precision,
             log_with=tracker_names(config) or None,
             project_dir=str(config.output_dir / "logs"),
-            # Parameters may sit out until a later step, and those that join after wrapping would not be synchronised.
+            # Parameters may sit out until a later step, and those that join after wrapping would not be synchronized.
             kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
         )
         self.accumulation_steps = config.accumulation_steps(self.accelerator.num_processes)
@@ -61,7 +62,7 @@ class Run(Generic[Config]):
         return Mixture(sizes, probabilities, batch_size, self.config.seed, first, stride)
 
     def begin(self, optimizer: torch.optim.Optimizer, fingerprints: Mapping[str, str]) -> None:
-        """Restore the optimiser and open the output folder.
+        """Restore the optimizer and open the output folder.
 
         Args:
             fingerprints: Digests of the inputs that no checkpoint holds. A run resumes only if they are unchanged.
@@ -112,7 +113,7 @@ class Run(Generic[Config]):
         parameters = [weight for group in self._optimizer.param_groups for weight in group["params"]]
         self._norm = self.accelerator.clip_grad_norm_(parameters, self.config.max_grad_norm or math.inf).item()
         if not math.isfinite(self._norm) and not self.accelerator.scaler:  # A float16 scaler skips such updates.
-            raise ValueError(
+            raise InputError(
                 f"The gradient of update {self.step + 1} is not finite, so training has stopped. The checkpoints are "
                 "intact. Lower the learning rate, or train without mixed precision."
             )

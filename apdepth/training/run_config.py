@@ -15,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from apdepth.errors import InputError
+
 LocalPath = Annotated[Path, AfterValidator(Path.expanduser)]
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
@@ -37,7 +39,7 @@ class RunConfig(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 2024
     """Seeds new weights, the order of the samples and their augmentation."""
     max_train_steps: NonNegativeInt
-    """Optimiser updates. 0 only writes the starting weights as a model."""
+    """Optimizer updates. 0 only writes the starting weights as a model."""
     train_batch_size: PositiveInt = 1
     """Samples in one micro-batch, on one device."""
     effective_batch_size: PositiveInt | None = None
@@ -78,7 +80,7 @@ class RunConfig(Settings):
     @model_validator(mode="after")
     def _check_start(self) -> Self:
         if self.init_checkpoint and self.resume_from_checkpoint:
-            raise ValueError("init_checkpoint starts a new run, so leave it out with resume_from_checkpoint.")
+            raise InputError("init_checkpoint starts a new run, so leave it out with resume_from_checkpoint.")
         return self
 
     def accumulation_steps(self, processes: int) -> int:
@@ -86,7 +88,7 @@ class RunConfig(Settings):
             return self.gradient_accumulation_steps or 1
         steps, remainder = divmod(self.effective_batch_size, self.train_batch_size * processes)
         if remainder:
-            raise ValueError(
+            raise InputError(
                 f"effective_batch_size {self.effective_batch_size} is not a multiple of train_batch_size "
                 f"{self.train_batch_size} on {processes} device(s). Change one, or set gradient_accumulation_steps."
             )

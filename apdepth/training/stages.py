@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from apdepth.errors import InputError
 from apdepth.io.atomic import atomic_file
 from apdepth.training.config import read_config
 from apdepth.training.fingerprints import fingerprint
@@ -44,7 +45,7 @@ class Stages(BaseModel):
             heading = f"Stage {number} of {len(self.stages)}"
             if stage.output_dir.is_dir() and stage.receipt.exists():
                 if stage.receipt.read_text(encoding="utf-8") != digest:
-                    raise ValueError(f"{stage.output_dir} was made with other settings. Move it away, and run again.")
+                    raise InputError(f"{stage.output_dir} was made with other settings. Move it away, and run again.")
                 print(f"{heading} has finished: {stage.output_dir}", flush=True)
                 continue
             print(f"{heading}: {shlex.join(stage.command)}", flush=True)

@@ -4,9 +4,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from apdepth.errors import InputError
+from apdepth.hub.progress import hide_loading_bars
+from apdepth.hub.repository import read_tensors
 from apdepth.io.atomic import atomic_folder
-from apdepth.io.progress import hide_loading_bars
-from apdepth.io.repository import read_tensors
 from apdepth.mono.loading import load
 from apdepth.mono.lora_loading import DIGEST_PREFIX
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
@@ -66,7 +67,7 @@ def _upgrade_run(checkpoint: Path, output_dir: Path, model: str | None, prior: s
     state = read_state(checkpoint)
     settings, is_stereo = state["config"], "objective" in state["config"]
     if is_stereo and prior:
-        raise ValueError(f"{checkpoint} is a stereo model's, which takes no --prior.")
+        raise InputError(f"{checkpoint} is a stereo model's, which takes no --prior.")
     if model:
         settings["pretrained_model_name_or_path"] = model
         # An init_checkpoint that is a whole model would take the place of `model`.
@@ -112,7 +113,7 @@ def _complete_stereo(checkpoint: Path, state: dict[str, Any], folder: Path) -> N
     if recipe.anchor_weight:
         anchor, _ = starting_model(recipe, None)
         if fingerprint(anchor.state_dict()) != state["inputs"]["the anchor"]:
-            raise ValueError(
+            raise InputError(
                 f"{checkpoint} is anchored to other weights. Pass the model that it started from as --model."
             )
         anchor.save_pretrained(folder / _BASE)

@@ -24,7 +24,7 @@ from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.stereo.configuration_mini_stereo import MiniStereoConfig
 from apdepth.stereo.modeling_mini_stereo import MiniStereoModel
 from tests.data import layouts
-from tests.data.layouts import metres, own_folder, pack, save, stored, write_metadata
+from tests.data.layouts import meters, own_folder, pack, save, stored, write_metadata
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*samples of .* which has")
 IN_DISPARITY = DepthProtocol("least_square_disparity", 1e-3, 80)
@@ -45,7 +45,7 @@ def data(tmp_path):
 def saved(tmp_path):
     for index in range(5):
         noise = np.random.default_rng(index).normal(0, 0.1 * index, (24, 32))
-        save(tmp_path / f"saved/{('lab', 'street')[index % 2]}/{index}.npy", metres() + noise)
+        save(tmp_path / f"saved/{('lab', 'street')[index % 2]}/{index}.npy", meters() + noise)
     return tmp_path / "saved"
 
 
@@ -186,14 +186,14 @@ def test_the_suite_runs_each_set_under_its_own_rules(run, model, tmp_path, monke
 
 def test_marigolds_prediction_names_are_found_and_a_missing_one_is_named(run, tmp_path):
     arguments = layouts.nyu(tmp_path / "nyu"), "--source", "nyu", "--allow_partial", "--predictions", tmp_path / "saved"
-    save(tmp_path / "saved/test/kitchen_0004/pred_0001.npy", metres((48, 64)))
+    save(tmp_path / "saved/test/kitchen_0004/pred_0001.npy", meters((48, 64)))
     assert "lacks 1 of the 2 predictions: test/kitchen_0004/pred_0002.npy" in run(*arguments)
     assert not (tmp_path / "out").exists()
-    second = save(tmp_path / "saved/test/kitchen_0004/pred_0002.npy", metres())
+    second = save(tmp_path / "saved/test/kitchen_0004/pred_0002.npy", meters())
     assert "pred_0002.npy has the height and width (24, 32)" in run(*arguments)
-    save(second, metres((48, 64)) * np.nan)
+    save(second, meters((48, 64)) * np.nan)
     assert "rgb_0002.png: the prediction is NaN" in run(*arguments)
-    save(second, metres((48, 64)))
+    save(second, meters((48, 64)))
     assert "nyu has valid depth up to 10 m" in run(*arguments, "--max_depth", 20)
     assert run(*arguments)["sources"]["nyu"]["metrics"]["delta1"] == 1
 
@@ -217,7 +217,7 @@ def test_an_interrupted_run_resumes_to_the_same_report(run, data, saved, judged,
 def test_changed_data_predictions_or_rules_are_scored_again(run, data, saved, judged):
     run(data, "--predictions", saved)
     save(data / "lab/0_depth.png", stored(500))
-    save(saved / "street/1.npy", metres())
+    save(saved / "street/1.npy", meters())
     judged.clear()
     run(data, "--predictions", saved)
     assert judged == ["lab/0", "street/1"]
@@ -245,7 +245,7 @@ def test_a_users_own_files_are_not_replaced(run, data, saved, tmp_path):
 def test_what_is_left_out_or_runs_backwards_is_reported(run, data, saved):
     save(data / "lab/0_depth.png", stored(0))
     for name in ("street/1.npy", "street/3.npy"):
-        save(saved / name, -metres())
+        save(saved / name, -meters())
     lab, street = run(data, "--predictions", saved, "--max_depth", 6)["sources"].values()
     assert (lab["images"], lab["skipped"]) == (2, ["lab/0"])
     assert "beyond 6 m and is not scored" in lab["notes"][0] and "least_square_disparity" in street["notes"][1]
@@ -255,7 +255,7 @@ def test_what_is_left_out_or_runs_backwards_is_reported(run, data, saved):
 def test_names_stay_text(run, data, tmp_path):
     files = {"rgb": "lab/0_rgb.png", "depth": "lab/0_depth.png", "depth_scale": 1000}
     write_metadata(data, [{"id": "=SUM(A1)", "source": "../a|b", **files}])
-    run(data, "--predictions", save(tmp_path / "saved/0_rgb.npy", metres()).parent)
+    run(data, "--predictions", save(tmp_path / "saved/0_rgb.npy", meters()).parent)
     assert "../a|b,'=SUM(A1)," in (tmp_path / "out/per_image.csv").read_text()
     assert r"| ../a\|b " in (tmp_path / "out/results.md").read_text()
     assert [path.name for path in tmp_path.glob("out/worst/*")] == ["1____a_b.jpg"]
@@ -278,7 +278,7 @@ def test_flags_that_make_no_sense_are_refused(run, data, flags, message):
 
 
 def test_without_the_extra_it_says_what_to_install(run, data, monkeypatch):
-    monkeypatch.setattr("apdepth.io.extras.find_spec", lambda name: None)
+    monkeypatch.setattr("apdepth.extras.find_spec", lambda name: None)
     assert "pip install '.[eval]'" in run(data, "--model", "mini")
 
 

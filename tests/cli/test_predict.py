@@ -98,12 +98,12 @@ def test_skipping_redoes_unfinished_and_edited_photos(arguments, photos, tmp_pat
 
 @pytest.mark.parametrize("option", ["--color_map", "--model", "--device"])
 def test_a_bad_option_writes_nothing(arguments, tmp_path, capsys, option):
-    assert main([*arguments, option, "misspelt"]) == 1
-    assert "misspelt" in capsys.readouterr().err
+    assert main([*arguments, option, "misspelled"]) == 1
+    assert "misspelled" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
 
 
-def test_metres_from_each_form_of_points(arguments, photos, tmp_path, capsys):
+def test_meters_from_each_form_of_points(arguments, photos, tmp_path, capsys):
     arguments[1] = str(photos / "a.png")
     truth = 2 + 3 * tiny_pipeline()(read_image(photos / "a.png")).prediction[0, ..., 0]
     sparse = np.where(np.random.default_rng(0).random(truth.shape) < 0.03, truth, 0)
@@ -118,7 +118,7 @@ def test_metres_from_each_form_of_points(arguments, photos, tmp_path, capsys):
         assert main([*arguments, "--sparse_depth", str(tmp_path / name), *flags]) == 0
         assert "residual of 0.0%" in capsys.readouterr().out
         assert_allclose(np.load(tmp_path / "out/depth_m/a_pred.npy"), truth, rtol=2e-3)
-    assert "metres; field of view 60 degrees, assumed" in PlyData.read(tmp_path / "out/point_cloud/a_pred.ply").comments
+    assert "meters; field of view 60 degrees, assumed" in PlyData.read(tmp_path / "out/point_cloud/a_pred.ply").comments
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_the_example_with_the_core_dependencies_alone(tmp_path):
     endings = ["depth_m.npy", "disp.npy", "disp.png", "disp_colored.png", "occlusion.png"]
     assert written(tmp_path) == [f"motorcycle_left_{ending}" for ending in endings]
     depth, disparity = (np.load(tmp_path / f"motorcycle_left_{ending}") for ending in endings[:2])
-    kitti, colours, mask = (np.array(Image.open(tmp_path / f"motorcycle_left_{ending}")) for ending in endings[2:])
+    kitti, colors, mask = (np.array(Image.open(tmp_path / f"motorcycle_left_{ending}")) for ending in endings[2:])
     assert (disparity.shape, disparity.dtype, depth.dtype, kitti.dtype) == (
         (500, 741),
         np.float32,
@@ -55,7 +55,7 @@ def test_the_example_with_the_core_dependencies_alone(tmp_path):
     )
     assert_allclose(kitti / 256, disparity, atol=1 / 255)
     assert_allclose(depth, 994.978 * 0.193001 / (disparity + 31.086), rtol=1e-5)
-    assert colours.shape == (500, 741, 3) and set(np.unique(mask)) == {0, 255} and 0.03 < (mask > 0).mean() < 0.25
+    assert colors.shape == (500, 741, 3) and set(np.unique(mask)) == {0, 255} and 0.03 < (mask > 0).mean() < 0.25
     # Middlebury measured these at the engine and the shelves behind it.
     assert [disparity[300, 350], disparity[50, 600]] == pytest.approx([48.2, 16.4], abs=1.5)
 
@@ -125,7 +125,7 @@ def test_a_kitti_png_holds_no_wrong_value():
     assert np.array(kitti_picture(disparity)).tolist() == [[1, 1, 4480, 65533, 0, 0]]
 
 
-def test_filling_keeps_confirmed_depth_and_gives_a_cloud_in_metres(tmp_path):
+def test_filling_keeps_confirmed_depth_and_gives_a_cloud_in_meters(tmp_path):
     stem = Path(__file__).parents[2] / "examples/stereo/motorcycle"
     command = ["stereo", f"{stem}_left.jpg", f"{stem}_right.jpg", "--calib", f"{stem}_calib.txt", "--output_dir"]
     assert main([*command, str(tmp_path / "plain")]) == 0

@@ -1,4 +1,4 @@
-"""Small data sets in the exact layouts of the real ones."""
+"""Small datasets in the exact layouts of the real ones."""
 
 import json
 import tarfile
@@ -35,8 +35,8 @@ def photo(size=(24, 32), name=""):
     return np.array(Image.fromarray(blocks).resize(size[::-1], Image.Resampling.NEAREST))
 
 
-def metres(size=(24, 32)):
-    """2 to 6 m in steps of 0.25, which every stored unit holds exactly, with a hole at the bottom centre."""
+def meters(size=(24, 32)):
+    """2 to 6 m in steps of 0.25, which every stored unit holds exactly, with a hole at the bottom center."""
     depth = np.tile(np.linspace(24, 8, size[0], dtype=np.float32).round()[:, None] / 4, (1, size[1]))
     depth[:, : size[1] // 3] = 2
     depth[-1, size[1] // 2] = 0
@@ -44,7 +44,7 @@ def metres(size=(24, 32)):
 
 
 def stored(scale, size=(24, 32)):
-    return (metres(size) * scale).astype(np.uint16)
+    return (meters(size) * scale).astype(np.uint16)
 
 
 def pack(folder, tar, prefix="."):
@@ -89,10 +89,10 @@ def kitti(root):
 
 def vkitti(root, rgb="rgb", depth="depth"):
     for scene, variation in (("Scene02", "clone"), ("Scene02", "fog"), ("Scene01", "sunset")):
-        centimetres = stored(100, KITTI_SIZE)
-        centimetres[:40], centimetres[40] = 65535, 8000
+        centimeters = stored(100, KITTI_SIZE)
+        centimeters[:40], centimeters[40] = 65535, 8000
         save(root / f"{rgb}/{scene}/{variation}/frames/rgb/Camera_0/rgb_00000.jpg", photo(KITTI_SIZE))
-        save(root / f"{depth}/{scene}/{variation}/frames/depth/Camera_0/depth_00000.png", centimetres)
+        save(root / f"{depth}/{scene}/{variation}/frames/depth/Camera_0/depth_00000.png", centimeters)
     return root
 
 
@@ -105,7 +105,7 @@ def hypersim(root, frames=2):
 
 def eth3d(root):
     save(root / "rgb/office/images/dslr_images/DSC_0219.JPG", photo())
-    depth = np.where(metres() > 0, metres(), np.inf).astype("<f4")
+    depth = np.where(meters() > 0, meters(), np.inf).astype("<f4")
     save(root / "depth/office_dslr_depth/office/ground_truth_depth/dslr_images/DSC_0219.JPG", depth.tobytes())
     return root
 
@@ -120,8 +120,8 @@ def diode(root):
     for place in ("indoors", "outdoor"):
         stem = f"{place}/scene_00021/scan_00189/00021_00189_{place}_200_010"
         save(root / f"{stem}.png", photo())
-        save(root / f"{stem}_depth.npy", np.where(metres() > 0, metres(), 9)[..., None])
-        save(root / f"{stem}_depth_mask.npy", (metres() > 0).astype(np.float32))
+        save(root / f"{stem}_depth.npy", np.where(meters() > 0, meters(), 9)[..., None])
+        save(root / f"{stem}_depth_mask.npy", (meters() > 0).astype(np.float32))
     return root
 
 
@@ -133,11 +133,11 @@ def stereo_pair(size=(40, 96), shift=5):
 
 def kitti_benchmark(root, left, right, suffix):
     left_view, right_view, disparity = stereo_pair()
-    labelled = (disparity * 256).astype(np.uint16)
+    labeled = (disparity * 256).astype(np.uint16)
     for half in ("training", "testing"):
         for frame in ("10", "11"):
             save(root / f"{half}/{left}/000000_{frame}.png", left_view)
             save(root / f"{half}/{right}/000000_{frame}.png", right_view)
-    save(root / f"training/disp_occ{suffix}/000000_10.png", labelled)
-    save(root / f"training/disp_noc{suffix}/000000_10.png", labelled * (np.arange(96) >= 5))
+    save(root / f"training/disp_occ{suffix}/000000_10.png", labeled)
+    save(root / f"training/disp_noc{suffix}/000000_10.png", labeled * (np.arange(96) >= 5))
     return root

@@ -15,7 +15,7 @@ from PIL import Image
 from apdepth.data import export, load_depth_dataset, load_stereo_dataset
 from apdepth.data.export import export_parquet
 from tests.data import layouts
-from tests.data.layouts import metres, own_folder, photo, save, stored
+from tests.data.layouts import meters, own_folder, photo, save, stored
 from tests.data.mock_dataset_hub import MockDatasetHub
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*samples of .* which has")
@@ -46,7 +46,7 @@ def test_stereo_export_keeps_masks_and_calibration(tmp_path):
     original = load_stereo_dataset(tmp_path / "raw", source="kitti2015")
     export_parquet(original, tmp_path / "out")
     assert_same_rows(load_stereo_dataset(tmp_path / "out"), original)
-    with pytest.raises(ValueError, match="is no depth data set"):
+    with pytest.raises(ValueError, match="is no depth dataset"):
         load_depth_dataset(tmp_path / "out")
 
 
@@ -60,7 +60,7 @@ def test_the_script_adds_splits_that_datasets_opens_and_streams(tmp_path, monkey
 
     assert datasets.load_dataset(str(out)).num_rows == {"test": 2, "train": 1}
     streamed = next(iter(datasets.load_dataset(str(out), split="test", streaming=True)))
-    np.testing.assert_array_equal(streamed["depth"], metres((48, 64)))
+    np.testing.assert_array_equal(streamed["depth"], meters((48, 64)))
     assert (streamed["image"].mode, streamed["apdepth_format"]) == ("RGB", 1)
     card = (out / "README.md").read_text()
     assert re.search(r"test +\| nyu +\| 2 +\| Silberman", card) and "My note on train." in card
@@ -119,7 +119,7 @@ def test_other_peoples_image_columns_load(tmp_path):
     datasets.Dataset.from_dict(columns).to_parquet(tmp_path / "theirs/data/train-00000.parquet")
     (row,) = load_depth_dataset(tmp_path / "theirs", depth_scale=1000)
     assert (row["id"], row["source"]) == ("000000", "theirs")
-    np.testing.assert_array_equal(row["depth"], metres())
+    np.testing.assert_array_equal(row["depth"], meters())
 
 
 def test_an_export_loads_by_its_hub_id(tmp_path):

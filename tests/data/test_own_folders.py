@@ -6,7 +6,7 @@ from datasets import concatenate_datasets
 
 from apdepth.data import load_depth_dataset, load_stereo_dataset
 from tests.data import layouts
-from tests.data.layouts import metres, own_folder, pack, photo, save, stereo_pair, stored, write_metadata
+from tests.data.layouts import meters, own_folder, pack, photo, save, stereo_pair, stored, write_metadata
 
 
 def one_sample(folder, depth, name="a.png", **fields):
@@ -32,14 +32,14 @@ def test_files_are_paired_by_name(tmp_path, image, depth):
     is_png = depth.endswith("png")
     for number in (1, 10):
         save(tmp_path / image.format(number), photo(name=str(number)))
-        save(tmp_path / depth.format(number), stored(100 * number) if is_png else metres() * number / 10)
+        save(tmp_path / depth.format(number), stored(100 * number) if is_png else meters() * number / 10)
     save(tmp_path / "._junk.png", b"")
     save(tmp_path / "notes.txt", "")
     rows = {row["image_path"]: row for row in load_depth_dataset(tmp_path, depth_scale=1000 if is_png else None)}
     assert len(rows) == 2
     for number in (1, 10):
         np.testing.assert_array_equal(rows[image.format(number)]["image"], photo(name=str(number)))
-        np.testing.assert_allclose(rows[image.format(number)]["depth"], metres() * number / 10, rtol=1e-6)
+        np.testing.assert_allclose(rows[image.format(number)]["depth"], meters() * number / 10, rtol=1e-6)
 
 
 def test_unpaired_and_ambiguous_files_are_named(tmp_path):
@@ -55,7 +55,7 @@ def test_unpaired_and_ambiguous_files_are_named(tmp_path):
 def test_split_folders_are_never_merged_silently(tmp_path):
     for split in ("train", "val"):
         save(tmp_path / split / "a.png", photo())
-        save(tmp_path / split / "a.npy", metres())
+        save(tmp_path / split / "a.npy", meters())
     assert list(load_depth_dataset(tmp_path, split="val")["id"]) == ["val/a"]
     with pytest.raises(ValueError, match="has the splits train, val"):
         load_depth_dataset(tmp_path)
@@ -73,14 +73,14 @@ def test_split_fields_are_never_merged_silently(tmp_path):
 
 
 def test_a_folders_name_brings_no_benchmark_rules(tmp_path):
-    (row,) = one_sample(tmp_path / "nyu", metres(), "a.npy")
+    (row,) = one_sample(tmp_path / "nyu", meters(), "a.npy")
     assert row["source"] == "nyu_folder" and row["valid"][0, 0]
 
 
 def test_metadata_is_found_in_a_split_folder_or_a_tar(tmp_path):
     own_folder(tmp_path / "set/train", count=2)
     assert len(load_depth_dataset(tmp_path / "set", split="train")) == 2
-    np.testing.assert_array_equal(load_depth_dataset(pack(tmp_path / "set", tmp_path / "s.tar"))[0]["depth"], metres())
+    np.testing.assert_array_equal(load_depth_dataset(pack(tmp_path / "set", tmp_path / "s.tar"))[0]["depth"], meters())
 
 
 def test_opening_and_choosing_read_no_pixels(tmp_path):
@@ -95,7 +95,7 @@ def test_opening_and_choosing_read_no_pixels(tmp_path):
         load_depth_dataset(tmp_path, only_sources=["lab", "sea"])
 
 
-def test_data_sets_survive_pickling_shuffling_and_concatenation(tmp_path):
+def test_datasets_survive_pickling_shuffling_and_concatenation(tmp_path):
     parts = [load_depth_dataset(own_folder(tmp_path / name, 1, [name])) for name in ("a", "b")]
     joined = pickle.loads(pickle.dumps(concatenate_datasets(parts).shuffle(seed=0)))
     assert {row["id"]: row["image"].tobytes() for row in joined} == {
@@ -113,7 +113,7 @@ def test_a_list_chooses_rows_by_id_or_image(tmp_path):
 
 
 def test_max_depth_makes_sky_far_and_missing_depth_neither(tmp_path):
-    depth = metres()
+    depth = meters()
     depth[0, :4] = np.nan, np.inf, -1, 5
     (row,) = one_sample(tmp_path, depth, "a.npy", max_depth=5)
     assert row["far"][0, :4].tolist() == [False, False, False, True]
@@ -135,7 +135,7 @@ def test_metadata_keys_may_be_typed_in_any_style(tmp_path):
     line = '\ufeff\r\n{"file_name": "x\\\\a.png", "Depth_File_Name": "./x/b.png", "Depth Scale": "256", "id": 7}\r\n'
     (row,) = load_depth_dataset(save(tmp_path / "metadata.jsonl", line).parent)
     assert row["id"] == "7"
-    np.testing.assert_array_equal(row["depth"], metres())
+    np.testing.assert_array_equal(row["depth"], meters())
 
 
 @pytest.mark.parametrize(
@@ -143,13 +143,13 @@ def test_metadata_keys_may_be_typed_in_any_style(tmp_path):
     [
         (stored(1000), "a.png", {}, r"a\.png holds integers.*depth_scale"),
         (stored(1000), "a.png", {"depth_scale": 1}, r"a\.png has implausible units"),
-        (metres() * 1000, "a.npy", {}, r"a\.npy has implausible units"),
-        (metres(), "a.npy", {"depth_scale": 1000}, r"a\.npy has implausible units"),
+        (meters() * 1000, "a.npy", {}, r"a\.npy has implausible units"),
+        (meters(), "a.npy", {"depth_scale": 1000}, r"a\.npy has implausible units"),
         (stored(40).astype(np.uint8), "a.png", {"depth_scale": 1000}, r"a\.png has only 8 bits"),
-        (photo(), "a.png", {"depth_scale": 1000}, r"a\.png: it is a colour picture"),
-        (metres((12, 16)), "a.npy", {}, r"a\.npy is 16 wide and 12 high, but .*a\.jpg is 32 wide"),
-        (metres(), "a.npy", {"depth_scale": "1,000"}, "line 1: depth_scale must be a positive number"),
-        (metres(), "a.npy", {"depth_scale": 0}, "line 1: depth_scale must be a positive number"),
+        (photo(), "a.png", {"depth_scale": 1000}, r"a\.png: it is a color picture"),
+        (meters((12, 16)), "a.npy", {}, r"a\.npy is 16 wide and 12 high, but .*a\.jpg is 32 wide"),
+        (meters(), "a.npy", {"depth_scale": "1,000"}, "line 1: depth_scale must be a positive number"),
+        (meters(), "a.npy", {"depth_scale": 0}, "line 1: depth_scale must be a positive number"),
     ],
 )
 def test_bad_depth_names_the_file_and_the_cause(tmp_path, depth, name, fields, message):
@@ -158,7 +158,7 @@ def test_bad_depth_names_the_file_and_the_cause(tmp_path, depth, name, fields, m
 
 
 def test_aerial_depth_is_accepted_when_its_range_is_stated(tmp_path):
-    assert one_sample(tmp_path, metres() * 1000, "a.npy", max_depth=10_000)[0]["depth"].max() == 6000
+    assert one_sample(tmp_path, meters() * 1000, "a.npy", max_depth=10_000)[0]["depth"].max() == 6000
 
 
 def test_a_location_that_does_not_exist_is_named(tmp_path):
@@ -173,10 +173,10 @@ def test_stereo_pairs_need_no_labels_and_take_the_nearest_calibration(tmp_path):
         save(tmp_path / f"rig/right/{name}.png", right)
     save(tmp_path / "rig/disparity/a.pfm", disparity)
     save(tmp_path / "rig/calib.txt", layouts.MIDDLEBURY_CALIBRATION)
-    labelled, bare = load_stereo_dataset(tmp_path)
-    np.testing.assert_array_equal(labelled["disparity"], disparity)
+    labeled, bare = load_stereo_dataset(tmp_path)
+    np.testing.assert_array_equal(labeled["disparity"], disparity)
     np.testing.assert_array_equal(bare["right"], right)
-    assert labelled["valid"].all() and not bare["valid"].any()
+    assert labeled["valid"].all() and not bare["valid"].any()
     assert (bare["fx"], bare["visible"], bare["left_next"]) == (1000, None, None)
 
     save(tmp_path / "rig/disparity/a.pfm", disparity / 96)

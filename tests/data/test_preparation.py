@@ -7,10 +7,10 @@ import scipy.io
 from PIL import Image
 
 from apdepth.data import load_depth_dataset
-from apdepth.data.preparation.frames import to_millimetres
+from apdepth.data.preparation.frames import to_millimeters
 from apdepth.data.preparation.hypersim import prepare_hypersim, tone_map
 from apdepth.data.preparation.nyu import prepare_nyu
-from tests.data.layouts import metres, photo, save
+from tests.data.layouts import meters, photo, save
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*samples of .* which has")
 GOLDEN = np.load(Path(__file__).parents[1] / "golden/apdepth/evaluation.npz")
@@ -42,7 +42,7 @@ def test_tone_mapping_matches_the_published_code():
 
 
 def test_far_depth_saturates_and_unknown_depth_is_zero():
-    assert to_millimetres(np.array([1.2349, 65.536, 70, np.nan, np.inf])).tolist() == [1234, 65535, 65535, 0, 0]
+    assert to_millimeters(np.array([1.2349, 65.536, 70, np.nan, np.inf])).tolist() == [1234, 65535, 65535, 0, 0]
 
 
 def test_hypersim_matches_the_published_files_and_loads(download):
@@ -84,7 +84,7 @@ def test_hypersim_resumes_and_names_bad_files(download):
 def test_nyu_matlab_file_becomes_the_official_splits(tmp_path):
     with h5py.File(tmp_path / "labeled.mat", "w") as file:
         file["images"] = np.stack([photo(name=name).T for name in "ab"])
-        file["rawDepths"] = np.stack([metres().T, metres().T + 1])
+        file["rawDepths"] = np.stack([meters().T, meters().T + 1])
         name = file.create_dataset("#refs#/a", data=np.frombuffer(b"office_0003", "u1").astype("u2")[:, None])
         file.create_dataset("scenes", data=[[name.ref] * 2], dtype=h5py.ref_dtype)
     scipy.io.savemat(tmp_path / "splits.mat", {"trainNdxs": [[1]], "testNdxs": [[2]]})
@@ -92,4 +92,4 @@ def test_nyu_matlab_file_becomes_the_official_splits(tmp_path):
     (row,) = load_depth_dataset(tmp_path / "out", source="nyu", split="test")
     assert row["id"] == "test/office_0003/rgb_0002"
     np.testing.assert_array_equal(row["image"], photo(name="b"))
-    np.testing.assert_array_equal(row["depth"], metres() + 1)
+    np.testing.assert_array_equal(row["depth"], meters() + 1)

@@ -49,8 +49,8 @@ def test_kitti_depth_and_raw_calibration_agree_with_the_views(real_data):
 def test_nyu_frame_and_official_splits(real_data):
     folder = real_data / "native/nyu_depth_v2"
     (row,) = load_depth_dataset(folder, source="nyu")
-    millimetres = np.asarray(Image.open(folder / "sync_sample/sync_depth_00000.png"))
-    np.testing.assert_allclose(row["depth"] * 1000, millimetres, rtol=1e-6)
+    millimeters = np.asarray(Image.open(folder / "sync_sample/sync_depth_00000.png"))
+    np.testing.assert_allclose(row["depth"] * 1000, millimeters, rtol=1e-6)
     assert 1 < np.median(row["depth"][row["valid"]]) < 5
     assert {name: len(numbers) for name, numbers in read_splits(folder / "splits.mat").items()} == {
         "train": 795,

@@ -42,7 +42,7 @@ def export_small(monkeypatch, folder, scenes):
     return row
 
 
-def test_stored_depth_keeps_the_sky_and_a_tenth_of_a_millimetre(monkeypatch, tmp_path):
+def test_stored_depth_keeps_the_sky_and_a_tenth_of_a_millimeter(monkeypatch, tmp_path):
     plates = [solid("box", (0.4, 0.2, 0.6), (x, y, 1), "wall") for x, y in ((-0.3, 0.6), (0.3, 0.6001))]
     row = export_small(monkeypatch, tmp_path, [outdoors(*plates)])
     assert row["far"].any() and (row["far"] ^ row["valid"]).all()
@@ -55,7 +55,7 @@ def test_views_from_inside_an_object_or_of_nothing_are_drawn_again(monkeypatch, 
     assert_allclose(row["depth"][row["valid"]], 4, rtol=1e-5)
 
 
-def test_photos_come_from_plain_folders_and_from_data_sets(monkeypatch, tmp_path):
+def test_photos_come_from_plain_folders_and_from_datasets(monkeypatch, tmp_path):
     row = export_small(monkeypatch, tmp_path / "set", [outdoors(solid("box", 4, (0, 6, 1), "dark"))])
     (tmp_path / "plain").mkdir()
     with pytest.raises(ValueError, match="holds no images"):

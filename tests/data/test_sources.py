@@ -13,14 +13,14 @@ from apdepth.data import load_depth_dataset, load_stereo_dataset, splits
 from apdepth.data.sources import SOURCES
 from apdepth.data.sources.source import Split
 from tests.data import layouts
-from tests.data.layouts import metres, pack, photo, save, stereo_pair
+from tests.data.layouts import meters, pack, photo, save, stereo_pair
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*samples of .* which has")
 
 
 @pytest.mark.parametrize("form", ["folder", "tar", "tar with a top folder"])
 @pytest.mark.parametrize(("source", "count"), [("hypersim", 2), ("eth3d", 1), ("scannet", 1), ("diode", 2)])
-def test_depth_is_in_metres_with_its_holes_masked(tmp_path, source, count, form):
+def test_depth_is_in_meters_with_its_holes_masked(tmp_path, source, count, form):
     root = getattr(layouts, source)(tmp_path / "files")
     if form != "folder":
         root = pack(root, tmp_path / "data.tar", "." if form == "tar" else "download")
@@ -28,8 +28,8 @@ def test_depth_is_in_metres_with_its_holes_masked(tmp_path, source, count, form)
     row = dataset[0]
     assert len(dataset) == count
     assert (row["source"], row["image"].shape, row["depth"].dtype) == (source, (24, 32, 3), np.float32)
-    np.testing.assert_array_equal(row["valid"], metres() > 0)
-    np.testing.assert_array_equal(row["depth"] * row["valid"], metres())
+    np.testing.assert_array_equal(row["valid"], meters() > 0)
+    np.testing.assert_array_equal(row["depth"] * row["valid"], meters())
     assert not row["far"].any()
 
 
@@ -38,7 +38,7 @@ def test_nyu_takes_the_raw_depth_of_its_split_inside_the_eigen_crop(tmp_path):
     test = load_depth_dataset(tmp_path, source="nyu", split="test")
     assert list(test["id"]) == ["test/kitchen_0004/rgb_0001", "test/kitchen_0004/rgb_0002"]
     assert list(load_depth_dataset(tmp_path, source="nyu")["id"]) == ["train/kitchen_0004/rgb_0003"]
-    np.testing.assert_array_equal(test[0]["depth"], metres((48, 64)))
+    np.testing.assert_array_equal(test[0]["depth"], meters((48, 64)))
     assert test[0]["valid"].sum() == test[0]["valid"][4:47, 4:60].size
     with pytest.raises(FileNotFoundError, match="no samples of NYU"):
         load_depth_dataset(tmp_path / "train", source="nyu", split="test")
@@ -46,7 +46,7 @@ def test_nyu_takes_the_raw_depth_of_its_split_inside_the_eigen_crop(tmp_path):
 
 def test_kitti_is_cut_and_frames_without_depth_are_no_samples(tmp_path):
     (row,) = load_depth_dataset(pack(layouts.kitti(tmp_path / "files"), tmp_path / "k.tar"), source="kitti")
-    np.testing.assert_array_equal(row["depth"], metres((375, 1242))[23:, 13:1229])
+    np.testing.assert_array_equal(row["depth"], meters((375, 1242))[23:, 13:1229])
     np.testing.assert_array_equal(row["image"], photo((375, 1242))[23:, 13:1229])
 
 
@@ -70,7 +70,7 @@ def test_eth3d_ignores_exif_rotation_and_names_a_short_depth_file(tmp_path):
     exif = Image.Exif()
     exif[274] = 6
     Image.fromarray(photo()).save(layouts.eth3d(tmp_path) / "rgb/office/images/dslr_images/DSC_0219.JPG", exif=exif)
-    np.testing.assert_array_equal(load_depth_dataset(tmp_path, source="eth3d")[0]["depth"], metres())
+    np.testing.assert_array_equal(load_depth_dataset(tmp_path, source="eth3d")[0]["depth"], meters())
     save(next(tmp_path.glob("depth/**/*.JPG")), bytes(100))
     with pytest.raises(ValueError, match=r"ground_truth_depth.*has 100 bytes"):
         load_depth_dataset(tmp_path, source="eth3d")[0]
@@ -137,11 +137,11 @@ def test_the_published_list_is_fetched_checked_and_kept(tmp_path, monkeypatch):
         ("kitti2012", "colored_0", "colored_1", ""),
     ],
 )
-def test_kitti_benchmarks_give_the_colour_training_pairs(tmp_path, source, left, right, suffix):
+def test_kitti_benchmarks_give_the_color_training_pairs(tmp_path, source, left, right, suffix):
     layouts.kitti_benchmark(tmp_path, left, right, suffix)
     if source == "kitti2012":
-        for grey in ("image_0", "image_1"):
-            save(tmp_path / f"training/{grey}/000000_10.png", np.zeros((40, 96), np.uint8))
+        for gray in ("image_0", "image_1"):
+            save(tmp_path / f"training/{gray}/000000_10.png", np.zeros((40, 96), np.uint8))
     save(tmp_path / "training/calib/000000.txt", layouts.KITTI_CALIBRATION.replace("P_rect_0", "P"))
     (row,) = load_stereo_dataset(tmp_path, source=source)
     for name, expected in zip(("left", "right", "disparity"), stereo_pair(), strict=True):

@@ -27,7 +27,7 @@ def test_an_exact_prediction_is_recovered(count):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("count", [100, 1500])
-def test_points_are_honoured_and_wrong_ones_dropped(count, seed):
+def test_points_are_honored_and_wrong_ones_dropped(count, seed):
     points, wrong = sample(count, seed, wrong_share=0.1)
     result = complete_depth(RELATIVE, points)
     assert not result.inliers[:wrong].any()

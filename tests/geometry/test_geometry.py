@@ -35,6 +35,6 @@ def test_the_fit_is_least_squares_even_far_from_the_origin(count):
     assert fit_line(x, y) == pytest.approx(np.polyfit(x.astype(float), y.astype(float), 1), rel=1e-6)
 
 
-def test_holes_take_the_farther_neighbour():
+def test_holes_take_the_farther_neighbor():
     disparity = np.array([[0, 9, 0, 0, 2, 0], [0, 0, 0, 0, 0, 0]], dtype=np.float32)
     assert fill_from_background(disparity, disparity > 0).tolist() == [[9, 9, 2, 2, 2, 2], [0] * 6]

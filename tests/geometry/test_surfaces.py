@@ -37,13 +37,13 @@ def test_the_walls_of_a_corner_meet_at_a_right_angle(tmp_path, suffix, read, mes
     room = Scene([solid("box", (6, 6, 40), (0, 0, 0), "wall", yaw=np.pi / 4)], 1, -0.2, 70, 30, 1, outdoor=False)
     photo = render(np.random.default_rng(0), room, (48, 64), [np.zeros((32, 32, 3), np.uint8)])
     surface = unproject(photo.depth, photo.image, Intrinsics.from_field_of_view(70, (48, 64)))
-    write_surface(tmp_path / f"room{suffix}", surface, mesh, note="metres")
+    write_surface(tmp_path / f"room{suffix}", surface, mesh, note="meters")
 
     vertices, faces, note = read(tmp_path / f"room{suffix}")
     walls = (vertices[side * vertices[:, 0] > 0.4] for side in (-1, 1))
     first, second = (np.linalg.svd(wall - wall.mean(0), full_matrices=False).Vh[2] for wall in walls)
     assert np.degrees(np.arccos(first @ second)) == pytest.approx(90, abs=0.1)
-    assert "metres" in note
+    assert "meters" in note
     assert (faces is not None) == mesh
     if mesh:
         a, b, c = vertices[faces].transpose(1, 0, 2)
@@ -59,7 +59,7 @@ def test_flying_and_unknown_pixels_are_left_out():
     assert np.ptp(surface.vertices[surface.faces, 2], axis=1).max() == 0
 
 
-def test_axes_and_colours(tmp_path):
+def test_axes_and_colors(tmp_path):
     image = np.random.default_rng(0).integers(0, 256, (30, 40, 3), dtype=np.uint8)
     write_surface(tmp_path / "wall.PLY", unproject(np.full((30, 40), 2.0), image, CAMERA))
     vertex = PlyData.read(tmp_path / "wall.PLY")["vertex"]

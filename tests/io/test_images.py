@@ -10,7 +10,7 @@ from apdepth.io import images
 from apdepth.io.images import read_image
 
 PHOTO = Image.open(Path(__file__).parents[2] / "examples" / "coffee.jpg").resize((96, 64))
-RGB, GREY = np.asarray(PHOTO), np.asarray(PHOTO.convert("L"))
+RGB, GRAY = np.asarray(PHOTO), np.asarray(PHOTO.convert("L"))
 # How a camera stores an upright picture under each EXIF orientation.
 STORED = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -40,16 +40,16 @@ def test_orientation(tmp_path, suffix, orientation):
 @pytest.mark.parametrize(
     ("name", "image", "expected"),
     [
-        ("grey.png", PHOTO.convert("L"), GREY),
-        ("grey-alpha.png", PHOTO.convert("LA"), GREY),
+        ("gray.png", PHOTO.convert("L"), GRAY),
+        ("gray-alpha.png", PHOTO.convert("LA"), GRAY),
         ("palette.png", PHOTO.quantize(), np.asarray(PHOTO.quantize().convert("RGB"))),
-        ("alpha.png", Image.fromarray(np.dstack([RGB, np.full_like(GREY, 200)])), RGB),
+        ("alpha.png", Image.fromarray(np.dstack([RGB, np.full_like(GRAY, 200)])), RGB),
         ("cmyk.tif", PHOTO.convert("CMYK"), RGB),
-        ("16-bit.png", Image.fromarray(GREY.astype(np.uint16) * 257), GREY),
-        ("16-bit.pgm", Image.fromarray(GREY.astype(np.uint16) * 257), GREY),
-        ("big-endian.tif", Image.fromarray((GREY.astype(np.uint16) * 257).astype(">u2")), GREY),
-        ("float.tif", Image.fromarray(GREY / np.float32(255)), GREY),
-        ("float-255.tif", PHOTO.convert("L").convert("F"), GREY),
+        ("16-bit.png", Image.fromarray(GRAY.astype(np.uint16) * 257), GRAY),
+        ("16-bit.pgm", Image.fromarray(GRAY.astype(np.uint16) * 257), GRAY),
+        ("big-endian.tif", Image.fromarray((GRAY.astype(np.uint16) * 257).astype(">u2")), GRAY),
+        ("float.tif", Image.fromarray(GRAY / np.float32(255)), GRAY),
+        ("float-255.tif", PHOTO.convert("L").convert("F"), GRAY),
         ("Straße 写真.PNG", PHOTO, RGB),
     ],
 )
@@ -60,7 +60,7 @@ def test_lossless_forms_equal_a_clean_copy(tmp_path, name, image, expected):
 
 @pytest.mark.parametrize("compression", [None, "zlib"])
 @pytest.mark.parametrize("dtype", [np.uint16, np.float16, np.float32, np.float64])
-def test_deep_colour_tiff(tmp_path, dtype, compression):
+def test_deep_color_tiff(tmp_path, dtype, compression):
     values = RGB.astype(np.uint16) * 257 if dtype == np.uint16 else (RGB / 255).astype(dtype)
     tifffile.imwrite(tmp_path / "a.tif", values, photometric="rgb", compression=compression)
     assert difference(tmp_path / "a.tif", RGB) == 0
@@ -78,8 +78,8 @@ def test_a_cmyk_jpeg_under_the_wrong_name(tmp_path):
     assert difference(tmp_path / "a.png", RGB) < 3
 
 
-def test_hidden_colours_do_not_show(tmp_path):
-    alpha = np.where(GREY > 100, 255, 0).astype(np.uint8)
+def test_hidden_colors_do_not_show(tmp_path):
+    alpha = np.where(GRAY > 100, 255, 0).astype(np.uint8)
     Image.fromarray(np.dstack([RGB, alpha])).save(tmp_path / "a.png")
     assert_array_equal(read_image(tmp_path / "a.png"), np.where(alpha[..., None], RGB, 255))
 

@@ -3,7 +3,7 @@ import pytest
 import tifffile
 
 from apdepth.io.maps import read_map
-from tests.data.layouts import metres, save, stored
+from tests.data.layouts import meters, save, stored
 
 
 def read(path):
@@ -18,8 +18,8 @@ def test_tiff_keeps_its_values_in_any_type(tmp_path, dtype):
 
 
 def test_content_decides_the_format_and_single_axes_are_dropped(tmp_path):
-    misnamed = save(tmp_path / "a.npy", metres()[None, ..., None]).rename(tmp_path / "a.png")
-    np.testing.assert_array_equal(read(misnamed), metres())
+    misnamed = save(tmp_path / "a.npy", meters()[None, ..., None]).rename(tmp_path / "a.png")
+    np.testing.assert_array_equal(read(misnamed), meters())
 
 
 def test_pickles_and_cut_files_are_refused(tmp_path):

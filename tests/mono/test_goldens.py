@@ -82,6 +82,6 @@ def test_published_call(pipelines, name):
     assert_allclose(depth[0, ..., 0], PIPELINE[f"call.{name}"], atol=2e-4)
 
 
-def test_colours(tiny):
+def test_colors(tiny):
     (picture,) = tiny.image_processor.visualize_depth(PIPELINE["call.native"])
     assert_allclose(np.asarray(picture, int), PIPELINE["call.native_colored"], atol=1)

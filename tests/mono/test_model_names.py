@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from transformers import DPTImageProcessorPil
 
 import apdepth
-from apdepth.io.repository import Repository
+from apdepth.hub.repository import Repository
 from apdepth.model_names import MODELS, STEREO_MODELS, WEIGHTS
 from apdepth.mono.building import tiny_pipeline
 from apdepth.mono.prior_scaling import prior_input

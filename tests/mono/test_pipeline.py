@@ -157,7 +157,7 @@ def test_allowing_for_noise_removes_the_bias_of_far_depth():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_normalised_depth_ignores_what_the_prior_leaves_open(seed):
+def test_normalized_depth_ignores_what_the_prior_leaves_open(seed):
     generator = torch.Generator().manual_seed(seed)
     depth = 2 + 6 * torch.rand(2, 1, 30, 40, generator=generator)
     scale, shift = 10 ** (seed - 2), seed

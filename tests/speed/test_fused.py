@@ -31,7 +31,7 @@ def kernels(monkeypatch, triton_device):
     return fresh
 
 
-def randomised(layer, like):
+def randomized(layer, like):
     for weight in layer.parameters():
         torch.nn.init.normal_(weight)
     return layer.to(like).requires_grad_(False)
@@ -56,7 +56,7 @@ def assert_kernel_gives(expected, name, *arguments):
 def test_group_norm(draw, groups, channels, size):
     count = 1 if size[0] > 100 else 2
     maps, offset = draw(count, channels, *size), draw(count, channels)
-    norm = randomised(torch.nn.GroupNorm(groups, channels), maps)
+    norm = randomized(torch.nn.GroupNorm(groups, channels), maps)
     assert_kernel_gives(
         torch.nn.functional.silu(norm(maps + offset[..., None, None])), "group_norm", maps, norm, offset, True
     )
@@ -65,7 +65,7 @@ def test_group_norm(draw, groups, channels, size):
 def test_group_norm_of_a_large_mean(triton_device):
     """As raw disparity has."""
     maps = torch.randn(1, 8, 20, 20, device=triton_device) + 1000
-    norm = randomised(torch.nn.GroupNorm(2, 8), maps)
+    norm = randomized(torch.nn.GroupNorm(2, 8), maps)
     assert_kernel_gives(copy.deepcopy(norm).double()(maps.double()).float(), "group_norm", maps, norm, None, False)
 
 
@@ -84,7 +84,7 @@ def test_gate(draw):
 
 def test_add_norm(draw):
     stream, branch, gain = draw(2, 3, 24), draw(2, 3, 24), draw(24)
-    norm, total = randomised(torch.nn.LayerNorm(24), stream), stream + gain * branch
+    norm, total = randomized(torch.nn.LayerNorm(24), stream), stream + gain * branch
     assert_kernel_gives((stream, norm(stream)), "add_norm", stream, norm, None, None)
     assert_kernel_gives((total, norm(total)), "add_norm", stream, norm, branch, gain)
 
@@ -99,7 +99,7 @@ def test_every_kernel_compiles_for_ampere_and_hopper():
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.speed.compile_kernels"]
     compiled = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    names = ["_moments", "_affine", "_normalise", "_add_bias", "_gate", "_add_norm", "_score_windows"]
+    names = ["_moments", "_affine", "_normalize", "_add_bias", "_gate", "_add_norm", "_score_windows"]
     assert set(compiled.stdout.split()) == {f"{name}:{gpu}" for name in names for gpu in (80, 90)}, compiled.stderr
 
 

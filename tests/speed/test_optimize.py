@@ -37,7 +37,7 @@ def tuned_layers(network):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_what_diffusers_loaded_is_optimised_in_place(folder, device):
+def test_what_diffusers_loaded_is_optimized_in_place(folder, device):
     pipeline = DiffusionPipeline.from_pretrained(folder, trust_remote_code=True).to(device)
     expected = pipeline(IMAGES).prediction
     assert not tuned_layers(pipeline.unet)
@@ -51,7 +51,7 @@ def test_what_diffusers_loaded_is_optimised_in_place(folder, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_what_transformers_loaded_is_optimised_in_place(device, tmp_path):
+def test_what_transformers_loaded_is_optimized_in_place(device, tmp_path):
     apdepth.load_stereo(device="cpu").save_pretrained(tmp_path)
     model = AutoModel.from_pretrained(tmp_path, trust_remote_code=True).to(device)
     left = torch.rand(1, 3, 64, 96, generator=torch.Generator().manual_seed(0)).to(device)

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from apdepth.losses.rigid_motion import pose_matrix
 from apdepth.stereo.stereo_ops import horizontal_flow, warp
-from apdepth.training.stereo import colours
+from apdepth.training.stereo import colors
 from apdepth.training.stereo.augundo import AugUndo, Geometry
 from tests.stereo.goldens import golden_arrays, pyramid
 
@@ -31,7 +31,7 @@ def test_geometry_matches_the_port():
 
 
 def brute_force_disparity(own, other, direction):
-    """For views of unique colours: where each pixel's colour is in the other view, or 0 if it is not there."""
+    """For views of unique colors: where each pixel's color is in the other view, or 0 if it is not there."""
     same = (own[..., None] == other[..., None, :]).all(1, keepdim=True)
     found = direction * (same.float().argmax(-1) - torch.arange(own.shape[-1]))
     return found.float() * (same.sum(-1) == 1)
@@ -87,7 +87,7 @@ def test_the_filled_band_is_not_scored_and_sends_no_gradient():
     assert geometry.scored(predicted)[0, 0, 0].tolist() == [1] * 15 + [0] * 5
 
 
-def test_views_share_colour_and_blur_and_only_the_left_gets_noise():
+def test_views_share_color_and_blur_and_only_the_left_gets_noise():
     image = torch.rand(12, 3, 16, 32, generator=seeded(0))
     frames = dict.fromkeys(("left", "right", "left_next", "right_next"), image.clone())
     everything = {"colour_probability": 1, "blur_probability": 1, "gamma": (0.8, 1.2), "hue": (-0.1, 0.1)}
@@ -99,20 +99,20 @@ def test_views_share_colour_and_blur_and_only_the_left_gets_noise():
     assert (both["right"] - found["right"]).std().item() == pytest.approx(0.02, rel=0.1)
 
 
-def test_colour_operations():
+def test_color_operations():
     images = torch.rand(2, 3, 9, 9, generator=seeded(0))
     hue, saturation, value = colorsys.rgb_to_hsv(*images[1, :, 2, 3].tolist())
-    turned = colours.hue(images, torch.tensor([0, -0.3]))
+    turned = colors.hue(images, torch.tensor([0, -0.3]))
     assert_close(turned[0], images[0])
     assert turned[1, :, 2, 3].tolist() == pytest.approx(
         colorsys.hsv_to_rgb((hue - 0.3) % 1, saturation, value), abs=1e-5
     )
-    assert colours.saturation(images, torch.zeros(2)).std(1).max() < 1e-6
-    assert colours.contrast(images, torch.zeros(2)).std((1, 2, 3)).max() < 1e-6
-    assert colours.gamma(torch.full((1, 3, 1, 1), 0.4), torch.tensor([1.2])).mean().item() == pytest.approx(0.4**1.2)
+    assert colors.saturation(images, torch.zeros(2)).std(1).max() < 1e-6
+    assert colors.contrast(images, torch.zeros(2)).std((1, 2, 3)).max() < 1e-6
+    assert colors.gamma(torch.full((1, 3, 1, 1), 0.4), torch.tensor([1.2])).mean().item() == pytest.approx(0.4**1.2)
 
     point = F.pad(torch.ones(2, 3, 1, 1), (6,) * 4)
-    spread = colours.blur(point, torch.tensor([1.0, 2.0]), torch.tensor([3, 7]))
+    spread = colors.blur(point, torch.tensor([1.0, 2.0]), torch.tensor([3, 7]))
     assert (spread[:, 0] > 0).sum((1, 2)).tolist() == [9, 49]
     assert_close(spread.sum((2, 3)), torch.ones(2, 3))
     assert_close(spread[:, 0, 6, 7] / spread[:, 0, 6, 6], torch.tensor([-1 / 2, -1 / 8]).exp())

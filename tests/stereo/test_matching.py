@@ -100,7 +100,7 @@ BAD_PAIRS = {
     "on its side": (lambda *views: [view.transpose(Image.Transpose.ROTATE_90) for view in views], "not rectified"),
     "converging": (lambda left, right: (left, right.rotate(0, translate=(35, 0))), "negative disparity"),
     "unrelated": (lambda left, right: (left, card_before_wall(0, 0, (500, 741))[0]), "too little in common"),
-    "blank": (lambda left, right: [Image.new("RGB", left.size, "grey")] * 2, "too little in common"),
+    "blank": (lambda left, right: [Image.new("RGB", left.size, "gray")] * 2, "too little in common"),
     "one pixel": (lambda left, right: [Image.new("RGB", (1, 1))] * 2, "too small"),
     "unequal": (lambda left, right: (left, right.resize((740, 500))), "741x500 and the right 740x500"),
 }

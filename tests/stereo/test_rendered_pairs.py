@@ -4,7 +4,7 @@ import torch
 
 from apdepth.data import load_stereo_dataset
 from apdepth.data.rendering import export
-from apdepth.data.rendering.camera import cheap_grey_views
+from apdepth.data.rendering.camera import cheap_gray_views
 from apdepth.data.rendering.scenes import Scene
 from apdepth.data.rendering.shapes import solid
 from apdepth.data.rendering.textures import make_texture
@@ -63,9 +63,9 @@ def test_plain_walls_have_no_texture(photos):
     assert max(make_texture(rng, "wall", photos, plain=True).std((0, 1)).max() for _ in range(10)) < 1.5 / 255
 
 
-def test_a_cheap_rig_gives_each_grey_view_its_own_noise():
+def test_a_cheap_rig_gives_each_gray_view_its_own_noise():
     wall = np.full((96, 128, 3), (200, 120, 80), np.uint8)
-    views = cheap_grey_views(np.random.default_rng(0), [wall, wall])
+    views = cheap_gray_views(np.random.default_rng(0), [wall, wall])
     left, right = (np.diff(view[..., 0].astype(float)).ravel() for view in views)
     assert not np.ptp(views, axis=-1).any()
     assert left.std() > 0.5 and abs(np.corrcoef(left, right)[0, 1]) < 0.1

@@ -29,14 +29,14 @@ def opencv_file(path, keys, translation=(-0.12, 0, 0)):
 
 @pytest.mark.parametrize("keys", [("R1", "P1", "P2", "Q"), ("Q",)])
 def test_opencv(tmp_path, keys):
-    metres = opencv_file(tmp_path / "m.yml", keys)
-    assert astuple(read_camera(metres, (640, 480))) == pytest.approx((700, 0.12, 8), abs=1e-3)
+    meters = opencv_file(tmp_path / "m.yml", keys)
+    assert astuple(read_camera(meters, (640, 480))) == pytest.approx((700, 0.12, 8), abs=1e-3)
     with pytest.raises(ValueError, match="640 px wide, and these are 320"):
-        read_camera(metres, (320, 240))
-    millimetres = opencv_file(tmp_path / "mm.yml", keys, (-120, 0, 0))
+        read_camera(meters, (320, 240))
+    millimeters = opencv_file(tmp_path / "mm.yml", keys, (-120, 0, 0))
     with pytest.raises(ValueError, match="baseline of 120 and no unit"):
-        read_camera(millimetres)
-    assert read_camera(millimetres, unit="mm").baseline_m == pytest.approx(0.12)
+        read_camera(millimeters)
+    assert read_camera(millimeters, unit="mm").baseline_m == pytest.approx(0.12)
     for translation in [(0.12, 0, 0), (0, -0.12, 0)][: len(keys)]:  # Q alone does not show a vertical rig.
         with pytest.raises(ValueError, match="must stand to the right"):
             read_camera(opencv_file(tmp_path / "other.yml", keys, translation))

@@ -17,7 +17,7 @@ from apdepth.stereo import MiniStereoConfig, UnOSConfig
 from apdepth.stereo.stereo_ops import horizontal_flow, warp
 from apdepth.training.config import read_config
 from apdepth.training.mixture import Draw
-from apdepth.training.stereo.data_sets import TrainingPairs
+from apdepth.training.stereo.datasets import TrainingPairs
 from apdepth.training.stereo.recipe import StereoRecipe
 from apdepth.training.stereo.samples import Samples
 from apdepth.training.stereo.toy_pairs import toy_pairs

@@ -4,7 +4,7 @@ import pytest
 import apdepth
 from apdepth.mono.building import tiny_pipeline
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
-from tests.data.layouts import metres, photo, save
+from tests.data.layouts import meters, photo, save
 from tests.training.runs import train
 
 
@@ -50,5 +50,5 @@ def own_data(tmp_path):
     """A user's folder, of mixed sizes that are no multiples of 8."""
     for number, size in enumerate([(37, 50), (50, 37), (37, 50), (29, 67)]):
         save(tmp_path / f"data/images/{number}.png", photo(size, str(number)))
-        save(tmp_path / f"data/depth/{number}.npy", metres(size) * np.float32(1 + number))
+        save(tmp_path / f"data/depth/{number}.npy", meters(size) * np.float32(1 + number))
     return tmp_path / "data"

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from apdepth.training.mini.optimiser import ResumableMuon, RunConfig
+from apdepth.training.mini.optimizer import ResumableMuon, RunConfig
 from apdepth.training.muon import ConvMuon
 
 
@@ -31,16 +31,16 @@ def test_it_takes_the_steps_and_keeps_the_state_of_torchs_muon():
 def train(folder, stop=None, poisoned=None):
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Conv2d(4, 4, 1).requires_grad_(False), torch.nn.Conv2d(4, 8, 3))
-    optimiser = ResumableMuon(model, RunConfig(steps=9, batch_size=1, learning_rate=0.1), folder)
-    for step in optimiser.steps():
+    optimizer = ResumableMuon(model, RunConfig(steps=9, batch_size=1, learning_rate=0.1), folder)
+    for step in optimizer.steps():
         if step == stop:
             break
-        optimiser.update(model(torch.randn(2, 4, 5, 5)).square().mean() * (torch.inf if step == poisoned else 1))
+        optimizer.update(model(torch.randn(2, 4, 5, 5)).square().mean() * (torch.inf if step == poisoned else 1))
     return torch.cat([weight.flatten() for weight in model.parameters()])
 
 
 def test_a_run_that_stopped_or_diverged_resumes_to_equal_an_unbroken_one(tmp_path, monkeypatch):
-    monkeypatch.setattr("apdepth.training.mini.optimiser._SAVE_EVERY", 4)
+    monkeypatch.setattr("apdepth.training.mini.optimizer._SAVE_EVERY", 4)
     whole = train(tmp_path / "whole")
     assert not torch.equal(train(tmp_path / "broken", stop=6), whole)
     with pytest.raises(ValueError, match="diverged by step 8"):

@@ -17,7 +17,7 @@ from apdepth.mono.prior_conversion import ARCHITECTURES
 from apdepth.mono.prior_scaling import prior_input
 from apdepth.mono.priors import save_head
 from apdepth.training.config import read_config
-from apdepth.training.mini.optimiser import ResumableMuon
+from apdepth.training.mini.optimizer import ResumableMuon
 from apdepth.training.prior.augmentation import random_view, rolled, with_plain_sky, without_outlines
 from apdepth.training.prior.batches import Batches
 from apdepth.training.prior.model import Trainee, starting_prior
@@ -30,7 +30,7 @@ CONFIGS = ROOT / "training/configs/prior"
 
 @pytest.fixture(scope="module")
 def recipe(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("labelled")
+    folder = tmp_path_factory.mktemp("labeled")
     apdepth.read_image(ROOT / "examples/cat.jpg").resize((80, 60)).save(folder / "cat.png")
     np.save(folder / "cat.npy", np.linspace(5, 1, 60)[:, None].repeat(80, 1))
     (folder / "metadata.jsonl").write_text(json.dumps({"rgb": "cat.png", "depth": "cat.npy"}))
@@ -76,19 +76,19 @@ def test_a_trainee_starts_as_its_prior_and_is_stored_as_it_was_trained(recipe, t
 
 def test_a_resumed_run_equals_an_unbroken_one(recipe, tmp_path, monkeypatch):
     train, cpu = runpy.run_path(str(ROOT / "training/train_prior.py"))["train"], torch.device("cpu")
-    monkeypatch.setattr("apdepth.training.mini.optimiser._SAVE_EVERY", 1)
+    monkeypatch.setattr("apdepth.training.mini.optimizer._SAVE_EVERY", 1)
     train(recipe, tmp_path / "whole", cpu, workers=0)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         save = ResumableMuon._save
 
-        def save_and_stop(optimiser):
-            save(optimiser)
+        def save_and_stop(optimizer):
+            save(optimizer)
             raise KeyboardInterrupt
 
         patch.setattr(ResumableMuon, "_save", save_and_stop)
         train(recipe, tmp_path / "broken", cpu, workers=0)
-    learnt = load_file(tmp_path / "broken/checkpoint-1/model.safetensors")
-    assert all("lora_" in key for key in learnt if "backbone" in key)
+    learned = load_file(tmp_path / "broken/checkpoint-1/model.safetensors")
+    assert all("lora_" in key for key in learned if "backbone" in key)
     train(recipe, tmp_path / "broken", cpu, workers=0)
     assert (tmp_path / "whole/head.safetensors").read_bytes() == (tmp_path / "broken/head.safetensors").read_bytes()
 
@@ -109,9 +109,9 @@ def test_a_teacher_labels_each_photo_with_its_own_depth(tmp_path):
     photos = [rocket, motorcycle.resize((130, 120)), motorcycle.resize((180, 120))]
     for index, photo in enumerate(photos):
         photo.save(tmp_path / f"photos/{index}.png")
-    label_photos(teacher, Photos([tmp_path / "photos"]), tmp_path / "labelled", batch_size=2)
+    label_photos(teacher, Photos([tmp_path / "photos"]), tmp_path / "labeled", batch_size=2)
 
-    rows = list(load_depth_dataset(tmp_path / "labelled"))
+    rows = list(load_depth_dataset(tmp_path / "labeled"))
     assert rows[0]["far"][:30].mean() > 0.5 > rows[2]["far"][:30].mean()
     for row, photo in zip(rows, photos, strict=True):
         pixels = prior_input(torch.tensor(np.array(photo)).movedim(-1, 0)[None] / 127.5 - 1, "imagenet", teacher.config)

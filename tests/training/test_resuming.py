@@ -41,7 +41,7 @@ def test_two_processes_give_the_same_update_as_one(adapted_run, adapting, tmp_pa
     assert result.returncode == 0, result.stderr
     assert "on 2 cpu process(es)" in result.stdout
 
-    # Adam's first moments are the gradients themselves, which its normalised update could hide.
+    # Adam's first moments are the gradients themselves, which its normalized update could hide.
     two, one = (load_file(run / "checkpoint-3/optimizer.safetensors") for run in (tmp_path, adapted_run))
     assert {name.split(".")[0] for name in two} == {"adapter", *ALL_PARTS}
     torch.testing.assert_close(two, one, rtol=1e-3, atol=1e-6)

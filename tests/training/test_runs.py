@@ -13,7 +13,7 @@ from apdepth.evaluation import score_depth
 from apdepth.mono.building import tiny_pipeline
 from apdepth.training.mono.lora import LORA_FILE
 from apdepth.training.mono.toy_scenes import toy_scenes
-from tests.data.layouts import metres, photo, save
+from tests.data.layouts import meters, photo, save
 from tests.training.runs import CONFIGS, changed, logged, train, weights
 
 IMAGE = toy_scenes("val")[0]["image"]
@@ -95,8 +95,8 @@ def test_fine_tuning_learns_a_folder_of_mixed_sizes(tmp_path, own_data, model, p
 def test_bad_labels_are_skipped_and_counted(tmp_path, base_model):
     size, draw = (40, 48), np.random.default_rng(0)
     labels = {
-        "sparse": np.where(draw.random(size) < 0.05, metres(size), 0),
-        "spoiled": np.where(draw.random(size) < 0.5, metres(size), draw.choice([np.nan, np.inf, -np.inf, -1], size)),
+        "sparse": np.where(draw.random(size) < 0.05, meters(size), 0),
+        "spoiled": np.where(draw.random(size) < 0.5, meters(size), draw.choice([np.nan, np.inf, -np.inf, -1], size)),
         **{name: np.full(size, value) for name, value in {"no": 0, "flat": 3, "nan": np.nan, "inf": np.inf}.items()},
     }
     for name, depth in labels.items():
@@ -112,7 +112,7 @@ def test_bad_labels_are_skipped_and_counted(tmp_path, base_model):
 
 @pytest.mark.parametrize(
     ("depth", "cause"),
-    [(metres((29, 67)) * 1000, "implausible units"), (metres((30, 67)), "sizes differ"), (b"damaged", "3.npy")],
+    [(meters((29, 67)) * 1000, "implausible units"), (meters((30, 67)), "sizes differ"), (b"damaged", "3.npy")],
 )
 def test_bad_data_stops_the_run_before_the_model_loads(tmp_path, own_data, depth, cause):
     save(own_data / "depth/3.npy", depth)

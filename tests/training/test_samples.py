@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from apdepth.training.mixture import Draw, Mixture
-from apdepth.training.mono.data_sets import open_data
+from apdepth.training.mono.datasets import open_data
 from apdepth.training.mono.recipe import TrainingSet
-from apdepth.training.mono.targets import normalise_depth, quantile_range, range_fitted_to_prior
+from apdepth.training.mono.targets import normalize_depth, quantile_range, range_fitted_to_prior
 from apdepth.training.mono.toy_scenes import toy_scenes
 from apdepth.training.mono.views import Samples, make_view
 from tests.data.layouts import hypersim, vkitti
@@ -40,9 +40,9 @@ def test_any_shard_from_any_point_is_part_of_one_stream(seed):
 
 
 def test_normalisation_golden():
-    depth_range = quantile_range(ARRAYS["normalise.depth"], ARRAYS["normalise.valid"], 0.02)
-    target = normalise_depth(tensor("normalise.depth"), torch.tensor(False), depth_range)
-    torch.testing.assert_close(target, tensor("normalise.out"))
+    depth_range = quantile_range(ARRAYS["normalize.depth"], ARRAYS["normalize.valid"], 0.02)
+    target = normalize_depth(tensor("normalize.depth"), torch.tensor(False), depth_range)
+    torch.testing.assert_close(target, tensor("normalize.out"))
 
 
 @pytest.mark.parametrize("index", [0, 1])
@@ -50,7 +50,7 @@ def test_far_target_golden(index):
     depth = torch.tensor(ARRAYS["far.depth_cm"][index] / 100).float()
     depth_range = quantile_range(depth.numpy(), ARRAYS["far.valid"][index], 0.02)
     torch.testing.assert_close(
-        normalise_depth(depth, tensor("far.far")[index], depth_range), tensor("far.target")[index]
+        normalize_depth(depth, tensor("far.far")[index], depth_range), tensor("far.target")[index]
     )
 
 

@@ -27,7 +27,7 @@ class Frame:
         )
 
     def write(self, image: np.ndarray, depth: np.ndarray) -> None:
-        for path, pixels in ((self.image_path, image), (self.depth_path, to_millimetres(depth))):
+        for path, pixels in ((self.image_path, image), (self.depth_path, to_millimeters(depth))):
             with atomic_file(path) as scratch:
                 Image.fromarray(pixels).save(scratch, compress_level=3)
 
@@ -35,7 +35,7 @@ class Frame:
 AnyFrame = TypeVar("AnyFrame", bound=Frame)
 
 
-def to_millimetres(depth: np.ndarray) -> np.ndarray:
+def to_millimeters(depth: np.ndarray) -> np.ndarray:
     """Truncate to 16 bits. What does not fit saturates, since wrapping round would make it valid, near depth."""
     return np.nan_to_num(depth * 1000, nan=0, posinf=0, neginf=0).clip(0, np.iinfo(np.uint16).max).astype(np.uint16)
 

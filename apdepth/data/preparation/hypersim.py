@@ -7,9 +7,9 @@ import h5py
 import numpy as np
 
 from apdepth.data.preparation.frames import Frame, convert_all
+from apdepth.errors import InputError, some_of
 from apdepth.geometry.cameras import planar_depth
 from apdepth.io.lists import numbered_lines
-from apdepth.io.roots import some_of
 
 _FOCAL_LENGTH_PER_WIDTH = 886.81 / 1024
 _GAMMA = 2.2
@@ -31,15 +31,15 @@ def _read(path: Path) -> np.ndarray:
         with h5py.File(path) as file:
             return file["dataset"][:]
     except (OSError, KeyError) as error:
-        raise ValueError(f"cannot read {path}: {error}") from error
+        raise InputError(f"cannot read {path}: {error}") from error
 
 
 def _convert(frame: Frame) -> None:
     radiance, distance, entities = map(_read, frame.inputs)
     if (entities == 0).any():
-        raise ValueError(f"{frame.inputs[2]} is damaged: it holds the entity id 0")
+        raise InputError(f"{frame.inputs[2]} is damaged: it holds the entity id 0")
     if not radiance.shape[:2] == distance.shape == entities.shape:
-        raise ValueError(f"sizes differ among {some_of(frame.inputs)}")
+        raise InputError(f"sizes differ among {some_of(frame.inputs)}")
     valid = entities != -1
     depth = planar_depth(distance.astype(np.float64), _FOCAL_LENGTH_PER_WIDTH * distance.shape[1])
     frame.write((tone_map(radiance, valid) * 255).astype(np.uint8), np.where(valid, depth, 0))
@@ -53,14 +53,14 @@ def _public_frames(split_table: Path) -> list[tuple[str, str, int, str]]:
         ]
     header = next((row for row in rows if set(_TABLE_COLUMNS) <= set(row[1])), None)
     if header is None:
-        raise ValueError(f"{split_table} is not Hypersim's split table, with the columns {', '.join(_TABLE_COLUMNS)}")
+        raise InputError(f"{split_table} is not Hypersim's split table, with the columns {', '.join(_TABLE_COLUMNS)}")
     frames = []
     for number, cells in rows:
         row = dict(zip(header[1], cells, strict=False))
         scene, camera, frame, is_public, split = (row.get(column, "") for column in _TABLE_COLUMNS)
         if is_public == "true":
             if not frame.isdecimal() or split not in ("train", "val", "test"):
-                raise ValueError(f"{split_table}, line {number}: {frame!r} and {split!r} are no frame number and split")
+                raise InputError(f"{split_table}, line {number}: {frame!r} and {split!r} are no frame number and split")
             frames.append((scene, camera, int(frame), split))
     return frames
 

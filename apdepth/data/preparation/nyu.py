@@ -1,4 +1,4 @@
-"""NYU Depth v2's labelled MATLAB file as images with raw (not in-painted) depth."""
+"""NYU Depth v2's labeled MATLAB file as images with raw (not in-painted) depth."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +7,7 @@ import h5py
 import scipy.io
 
 from apdepth.data.preparation.frames import Frame, convert_all
+from apdepth.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ def read_splits(splits_file: Path) -> dict[str, list[int]]:
         table = scipy.io.loadmat(splits_file)
         return {split: table[f"{split}Ndxs"].ravel().tolist() for split in ("train", "test")}
     except (KeyError, ValueError, NotImplementedError, scipy.io.matlab.MatReadError) as error:
-        raise ValueError(f"{splits_file} is not NYU's splits.mat: {error}") from error
+        raise InputError(f"{splits_file} is not NYU's splits.mat: {error}") from error
 
 
 def _convert(frame: _NyuFrame) -> None:
@@ -28,19 +29,19 @@ def _convert(frame: _NyuFrame) -> None:
         frame.write(file["images"][frame.position].T, file["rawDepths"][frame.position].T)
 
 
-def prepare_nyu(labelled_file: Path, splits_file: Path, folder: Path, workers: int | None = None) -> int:
+def prepare_nyu(labeled_file: Path, splits_file: Path, folder: Path, workers: int | None = None) -> int:
     """Write `folder/<split>/<scene>/`, named as in Marigold's archive. Returns the number of frames."""
     splits = read_splits(splits_file)
     try:
-        with h5py.File(labelled_file) as file:
+        with h5py.File(labeled_file) as file:
             scenes = [file[name][:].astype("<u2").tobytes().decode("utf-16-le") for name in file["scenes"][:].ravel()]
     except (OSError, KeyError) as error:
-        raise ValueError(f"cannot read {labelled_file} as nyu_depth_v2_labeled.mat: {error}") from error
+        raise InputError(f"cannot read {labeled_file} as nyu_depth_v2_labeled.mat: {error}") from error
     if (last := max(map(max, splits.values()))) > len(scenes):
-        raise ValueError(f"{labelled_file} has {len(scenes)} images, but {splits_file} names image {last}")
+        raise InputError(f"{labeled_file} has {len(scenes)} images, but {splits_file} names image {last}")
     frames = [
         _NyuFrame(
-            inputs=(labelled_file,),
+            inputs=(labeled_file,),
             image_path=folder / split / scenes[number - 1] / f"rgb_{number:04}.png",
             depth_path=folder / split / scenes[number - 1] / f"depth_{number:04}.png",
             position=number - 1,

@@ -7,9 +7,9 @@ import trimesh
 from numpy.random import Generator
 
 from apdepth.data.rendering.shapes import Part, any_material, lump, solid
-from apdepth.data.rendering.strands import normalised, rods, tubes
+from apdepth.data.rendering.strands import normalized, rods, tubes
 
-_FEATURES = {  # On a unit ball: how far it stands out, its centre's x and z, its width and its height.
+_FEATURES = {  # On a unit ball: how far it stands out, its center's x and z, its width and its height.
     "tip of the nose": (0.26, 0, -0.2, 0.13, 0.16),
     "bridge of the nose": (0.1, 0, 0, 0.09, 0.2),
     "eye sockets": (-0.1, 0.33, 0.1, 0.2, 0.12),
@@ -50,8 +50,8 @@ def _head(rng: Generator) -> list[Part]:
 
 def _arm(rng: Generator, side: int, shirt: str) -> list[Part]:
     shoulder = np.array([side * 0.11, 0, 0.78])
-    elbow = shoulder + 0.19 * normalised(rng.normal([side * 0.4, -0.2, -1], 0.35))
-    forearm = 0.16 * normalised(rng.normal([0, -0.7, -0.3], 0.6))
+    elbow = shoulder + 0.19 * normalized(rng.normal([side * 0.4, -0.2, -1], 0.35))
+    forearm = 0.16 * normalized(rng.normal([0, -0.7, -0.3], 0.6))
     wrist = elbow + forearm
     fingertips = wrist + 0.55 * forearm + rng.normal(0, 0.014, (5, 3))
     return [

@@ -24,14 +24,14 @@ def keys(rng: Generator) -> list[Part]:
 def gadget(rng: Generator) -> list[Part]:
     """A box with knobs and lenses stuck on it."""
     size = rng.uniform(0.4, 1, 3)
-    centre = np.array([0, 0, size[2] / 2])
-    parts = [solid("box", size, centre, any_material(rng))]
+    center = np.array([0, 0, size[2] / 2])
+    parts = [solid("box", size, center, any_material(rng))]
     for _ in range(rng.integers(3, 14)):
         spot = rng.uniform(-0.4, 0.4, 3)
         spot[rng.integers(3)] = rng.choice([-0.5, 0.5])
         kind = rng.choice(["box", "rod", "ring", "ball"])
         yaw, tilt = rng.choice([0, np.pi / 2], 2)
-        parts.append(solid(kind, rng.uniform(0.06, 0.4), centre + spot * size, any_material(rng), yaw, tilt))
+        parts.append(solid(kind, rng.uniform(0.06, 0.4), center + spot * size, any_material(rng), yaw, tilt))
     return parts
 
 

@@ -46,7 +46,7 @@ def cage(rng: Generator) -> list[Part]:
 
 def bicycle(rng: Generator) -> list[Part]:
     paint = f"paint{rng.integers(4)}"
-    tyre = np.linspace(0, 2 * np.pi, 41)
+    tire = np.linspace(0, 2 * np.pi, 41)
     spokes = np.linspace(0, 2 * np.pi, rng.integers(6, 30), endpoint=False)
     rear, front, pedals = upright(-0.55, 0.36), upright(0.55, 0.36), upright(-0.1, 0.3)
     seat, neck, stem = upright(-0.25, 0.85), upright(0.38, 0.85), upright(0.34, 1.02)
@@ -59,7 +59,7 @@ def bicycle(rng: Generator) -> list[Part]:
         solid("ball", (0.26, 0.14, 0.07), (-0.27, 0, 0.92), "dark"),
     ]
     for hub in (rear, front):
-        parts.append(tubes([hub + 0.34 * upright(np.cos(tyre), np.sin(tyre))], rng.uniform(0.018, 0.04), "dark"))
+        parts.append(tubes([hub + 0.34 * upright(np.cos(tire), np.sin(tire))], rng.uniform(0.018, 0.04), "dark"))
         parts.append(rods(hub, hub + 0.34 * upright(np.cos(spokes), np.sin(spokes)), rng.uniform(0.003, 0.008), paint))
     return parts
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from apdepth.data.decoding import typical_value
-from apdepth.data.rendering.camera import cheap_grey_views
+from apdepth.data.rendering.camera import cheap_gray_views
 from apdepth.data.rendering.renderer import Stage, is_usable
 from apdepth.data.rendering.scenes import Scene
 from apdepth.geometry.cameras import StereoCamera
@@ -16,7 +16,7 @@ MAX_DISPARITY = 255
 _NEAR_DISPARITIES = (25, 120)
 _MIN_TYPICAL_DISPARITY = 2
 _MIN_SHARED_VIEW = 0.5
-_PLAIN_INDOORS, _PLAIN_OUTDOORS, _GREY = 0.55, 0.15, 0.3
+_PLAIN_INDOORS, _PLAIN_OUTDOORS, _GRAY = 0.55, 0.15, 0.3
 """Shares of the pairs."""
 
 
@@ -49,17 +49,17 @@ def render_pair(
 
     near_depth = np.quantile(left.depth.clip(max=scene.max_depth), 0.02)
     near_disparity = np.exp(rng.uniform(*np.log(_NEAR_DISPARITIES)))
-    at_one_metre = float(min(near_disparity * near_depth, MAX_DISPARITY * left.depth.min()))
-    disparity = at_one_metre / left.depth
+    at_one_meter = float(min(near_disparity * near_depth, MAX_DISPARITY * left.depth.min()))
+    disparity = at_one_meter / left.depth
     # By this measure the loader would take a view of mostly sky for a map in the wrong unit.
     if (typical_value(disparity, disparity >= 0) or 0) < _MIN_TYPICAL_DISPARITY:
         return None
 
-    camera = StereoCamera(left.focal_length, at_one_metre / left.focal_length)
+    camera = StereoCamera(left.focal_length, at_one_meter / left.focal_length)
     right = stage.photograph(rng, camera.baseline_m)
-    if _shared_view(disparity, at_one_metre / right.depth) < _MIN_SHARED_VIEW:
+    if _shared_view(disparity, at_one_meter / right.depth) < _MIN_SHARED_VIEW:
         return None
     views = [left.image, right.image]
-    if rng.random() < _GREY:
-        views = cheap_grey_views(rng, views)
+    if rng.random() < _GRAY:
+        views = cheap_gray_views(rng, views)
     return RenderedPair(views[0], views[1], disparity, camera)

@@ -4,19 +4,19 @@ import numpy as np
 from numpy.random import Generator
 
 from apdepth.data.rendering.shapes import Part, leaves_at, place, solid, vessel
-from apdepth.data.rendering.strands import UP, blades, normalised, rods, tubes
+from apdepth.data.rendering.strands import UP, blades, normalized, rods, tubes
 
 _LEVEL = np.array([1, 1, 0])
 _GOLDEN_ANGLE = 2.4
 
 
 def _flowers(rng: Generator, tips: np.ndarray) -> list[Part]:
-    colour, count, size = f"paint{rng.integers(4)}", rng.integers(5, 24), rng.uniform(0.06, 0.17)
+    color, count, size = f"paint{rng.integers(4)}", rng.integers(5, 24), rng.uniform(0.06, 0.17)
     bases, bearings = np.zeros((count, 3)), np.arange(count) * _GOLDEN_ANGLE
     parts = []
     for tip in tips:
         rises = rng.normal(0.35, 0.25, count)
-        petals = blades(rng, bases, bearings, rises, length=size, width=0.24, droop=0.25, material=colour)
+        petals = blades(rng, bases, bearings, rises, length=size, width=0.24, droop=0.25, material=color)
         yaw, tilt = rng.uniform(0, 7), rng.uniform(0, 1.5)
         parts += [petals.moved(1, tip, yaw, tilt), solid("ball", size / 2, tip, "bark")]
     return parts
@@ -72,10 +72,10 @@ def branching_tree(rng: Generator) -> list[Part]:
         parts.append(rods(tips, ends, (radius, 0.7 * radius), "bark"))
         forks = 3 if level < 4 else 2
         tips = ends.repeat(forks, 0)
-        headings = normalised(headings.repeat(forks, 0) + rng.normal(0, 0.55, tips.shape) + 0.15 * UP)
+        headings = normalized(headings.repeat(forks, 0) + rng.normal(0, 0.55, tips.shape) + 0.15 * UP)
         length, radius = 0.72 * length, 0.66 * radius
     if rng.random() < 0.65:
         count = rng.integers(300, 2500)
-        centres = tips[rng.integers(len(tips), size=count)] + rng.normal(0, 0.03, (count, 3))
-        parts.append(leaves_at(rng, centres, rng.uniform(0.008, 0.02), f"foliage{rng.integers(2)}"))
+        centers = tips[rng.integers(len(tips), size=count)] + rng.normal(0, 0.03, (count, 3))
+        parts.append(leaves_at(rng, centers, rng.uniform(0.008, 0.02), f"foliage{rng.integers(2)}"))
     return parts

@@ -24,7 +24,7 @@ class Rendering:
     image: np.ndarray
     """HxWx3 uint8."""
     depth: np.ndarray
-    """Metres along the optical axis; infinite where the ray hits nothing."""
+    """Meters along the optical axis; infinite where the ray hits nothing."""
     focal_length: float
 
 
@@ -135,7 +135,7 @@ class Stage:
         self.look_seed = rng.integers(2**63)
 
     def photograph(self, grain: Generator, baseline: float = 0) -> Rendering:
-        """The view from `baseline` metres to the right of the scene's eye. Only its noise comes from `grain`."""
+        """The view from `baseline` meters to the right of the scene's eye. Only its noise comes from `grain`."""
         scene, rays, look = self.scene, self.rays, np.random.default_rng(self.look_seed)
         eye = (self.pose.apply([baseline, 0, 0]) + np.array([0, 0, scene.eye_height])).astype(np.float32)
         distance, normals, material = self.geometry.cast(eye, rays)
@@ -145,15 +145,15 @@ class Stage:
 
         density = self.densities[material]
         footprint = density * reach / self.focal_length / np.sqrt(np.abs(_dot(normals, rays)) + 0.01)
-        colour = _albedo(self.atlas, material, points * density[..., None], normals, footprint)
-        colour *= _lighting(look, grain, scene, self.geometry, points, normals)[..., None]
+        color = _albedo(self.atlas, material, points * density[..., None], normals, footprint)
+        color *= _lighting(look, grain, scene, self.geometry, points, normals)[..., None]
         if self.sky:
             sky, horizon = self.sky
-            colour *= horizon.max()
+            color *= horizon.max()
             haze = 1 - np.exp(-reach / float(look.uniform(200, 1500)))[..., None]
-            colour = np.where(is_sky[..., None], sky, colour + haze * (horizon - colour))
+            color = np.where(is_sky[..., None], sky, color + haze * (horizon - color))
         depth = distance * self.along_axis
-        return Rendering(develop(look, grain, colour, depth, scene.focus), depth, self.focal_length)
+        return Rendering(develop(look, grain, color, depth, scene.focus), depth, self.focal_length)
 
 
 def render(rng: Generator, scene: Scene, size: tuple[int, int], photos: Sequence[np.ndarray]) -> Rendering:

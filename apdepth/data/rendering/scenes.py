@@ -1,4 +1,4 @@
-"""Random layouts of objects, in metres. The camera stands above the origin and looks along +y."""
+"""Random layouts of objects, in meters. The camera stands above the origin and looks along +y."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -76,15 +76,15 @@ def street(rng: Generator) -> Scene:
     parts += [solid("box", (0.14, 3, 0.05), (middle, y, 0), "marking") for y in range(2, 90, 7)]
     parts += scatter(rng, [shapes.tree, _building], (3, 12), (70, 130), (8, 18))
     for side in (-1, 1):
-        kerb = middle + side * width
-        parts.append(solid("box", (2, 400, 0.24), (kerb + side, 195, 0), "floor"))
+        curb = middle + side * width
+        parts.append(solid("box", (2, 400, 0.24), (curb + side, 195, 0), "floor"))
         for y in np.cumsum(rng.uniform(5, 14, 10)):
             if rng.random() < built_up:
-                parts += place(_building(rng), rng.uniform(6, 13, 3), (kerb + side * rng.uniform(8, 13), y, 0))
+                parts += place(_building(rng), rng.uniform(6, 13, 3), (curb + side * rng.uniform(8, 13), y, 0))
             else:
-                parts += place(shapes.tree(rng), rng.uniform(3, 14), (kerb + side * rng.uniform(3, 12), y, 0))
+                parts += place(shapes.tree(rng), rng.uniform(3, 14), (curb + side * rng.uniform(3, 12), y, 0))
             if rng.random() < 0.4:
-                parts += place(shapes.mast(rng), rng.uniform(2.5, 7), (kerb + side * 0.5, y - 2, 0))
+                parts += place(shapes.mast(rng), rng.uniform(2.5, 7), (curb + side * 0.5, y - 2, 0))
             if rng.random() < 0.35:
                 lane = middle + side * rng.uniform(1.2, width - 1)
                 parts += place(shapes.car(rng), rng.uniform(1.3, 1.7), (lane, y + 2, 0), rng.normal(0, 0.05))
@@ -100,9 +100,9 @@ def room(rng: Generator) -> Scene:
         solid("box", (width, 2 * length, 0.02), (0, 0, 0), "floor"),
     ]
     for _ in range(rng.integers(0, 5)):
-        centre = (rng.uniform(-0.5, 0.5) * width, length, rng.uniform(0.8, 2))
+        center = (rng.uniform(-0.5, 0.5) * width, length, rng.uniform(0.8, 2))
         shell.append(
-            solid("box", (rng.uniform(0.4, 1.4), 0.06, rng.uniform(0.4, 1.6)), centre, shapes.any_material(rng))
+            solid("box", (rng.uniform(0.4, 1.4), 0.06, rng.uniform(0.4, 1.6)), center, shapes.any_material(rng))
         )
     parts = place(shell, 1, (rng.uniform(-0.3, 0.3) * width, 0, 0), rng.uniform(-0.6, 0.6))
     things = [shapes.furniture, shapes.furniture, shapes.crate, shapes.tree, shapes.mast, shapes.vessel, shapes.rock]

@@ -39,8 +39,8 @@ def _unit(kind: str) -> tuple[np.ndarray, np.ndarray]:
     return np.array(mesh.vertices), np.array(mesh.faces)
 
 
-def solid(kind: str, size: ArrayLike, centre: ArrayLike, material: str, yaw: float = 0, tilt: float = 0) -> Part:
-    return Part(*_unit(kind), material, smooth=kind in ("ball", "ring")).moved(size, centre, yaw, tilt)
+def solid(kind: str, size: ArrayLike, center: ArrayLike, material: str, yaw: float = 0, tilt: float = 0) -> Part:
+    return Part(*_unit(kind), material, smooth=kind in ("ball", "ring")).moved(size, center, yaw, tilt)
 
 
 def waves(rng: Generator, points: np.ndarray, frequency: float) -> np.ndarray:
@@ -49,20 +49,20 @@ def waves(rng: Generator, points: np.ndarray, frequency: float) -> np.ndarray:
     return np.sin(points @ directions + rng.uniform(0, 7, 8)).sum(1) / 2
 
 
-def lump(rng: Generator, size: ArrayLike, centre: ArrayLike, material: str, roughness: float = 0.08) -> Part:
+def lump(rng: Generator, size: ArrayLike, center: ArrayLike, material: str, roughness: float = 0.08) -> Part:
     vertices, faces = _unit("ball")
     swell = 1 + roughness * (waves(rng, vertices, 4) + 0.4 * waves(rng, vertices, 12))
-    return Part(vertices * swell[:, None], faces, material, smooth=True).moved(size, centre)
+    return Part(vertices * swell[:, None], faces, material, smooth=True).moved(size, center)
 
 
-def rounded_box(size: ArrayLike, centre: ArrayLike, material: str) -> Part:
+def rounded_box(size: ArrayLike, center: ArrayLike, material: str) -> Part:
     vertices, faces = _unit("ball")
-    return Part(np.sign(vertices) * np.abs(2 * vertices) ** 0.35 / 2, faces, material, smooth=True).moved(size, centre)
+    return Part(np.sign(vertices) * np.abs(2 * vertices) ** 0.35 / 2, faces, material, smooth=True).moved(size, center)
 
 
-def leaves_at(rng: Generator, centres: np.ndarray, size: float, material: str) -> Part:
+def leaves_at(rng: Generator, centers: np.ndarray, size: float, material: str) -> Part:
     """A random triangle at each of Kx3 points."""
-    corners = (centres[:, None] + rng.normal(0, size, (len(centres), 3, 3))).reshape(-1, 3)
+    corners = (centers[:, None] + rng.normal(0, size, (len(centers), 3, 3))).reshape(-1, 3)
     return Part(corners, np.arange(len(corners)).reshape(-1, 3), material)
 
 
@@ -114,13 +114,13 @@ def furniture(rng: Generator) -> list[Part]:
 
 def tree(rng: Generator) -> list[Part]:
     crown = np.array([1, 1, 1.3]) * rng.uniform(0.35, 0.7)
-    centre = np.array([0, 0, rng.uniform(0.35, 0.7)])
+    center = np.array([0, 0, rng.uniform(0.35, 0.7)])
     material, count = f"foliage{rng.integers(2)}", int(rng.integers(200, 1200))
-    clusters = centre + rng.uniform(-0.4, 0.4, (10, 3)) * crown
+    clusters = center + rng.uniform(-0.4, 0.4, (10, 3)) * crown
     leaves = clusters[rng.integers(10, size=count)] + rng.normal(0, 0.09, (count, 3)) * crown
     return [
         solid("rod", (0.04, 0.04, 0.7), (0, 0, 0.3), "bark", tilt=rng.normal(0, 0.06)),
-        lump(rng, crown * rng.uniform(0.5, 0.95), centre, material, 0.2),
+        lump(rng, crown * rng.uniform(0.5, 0.95), center, material, 0.2),
         leaves_at(rng, leaves, rng.uniform(0.01, 0.025), material),
     ]
 

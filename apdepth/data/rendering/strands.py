@@ -16,7 +16,7 @@ def upright(x: ArrayLike, z: ArrayLike, y: ArrayLike = 0) -> np.ndarray:
     return np.stack(np.broadcast_arrays(x, y, z), -1).astype(float)
 
 
-def normalised(vectors: np.ndarray) -> np.ndarray:
+def normalized(vectors: np.ndarray) -> np.ndarray:
     return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-9)
 
 
@@ -32,8 +32,8 @@ def sheets(points: np.ndarray, material: str, smooth: bool = True) -> Part:
 def tubes(paths: ArrayLike, radius: ArrayLike, material: str, sides: int = 6) -> Part:
     """Tubes along K x points x 3 paths. `radius` broadcasts to K x points, and four sides give square bars."""
     paths = np.asarray(paths, float)
-    along = normalised(np.gradient(paths, axis=1))
-    across = normalised(np.cross(along, _ASKEW))
+    along = normalized(np.gradient(paths, axis=1))
+    across = normalized(np.cross(along, _ASKEW))
     angles = (np.linspace(0, 2 * np.pi, sides + 1) + np.pi / 4)[:, None]
     rings = np.cos(angles) * across[:, :, None] + np.sin(angles) * np.cross(along, across)[:, :, None]
     radii = np.broadcast_to(radius, paths.shape[:2])[..., None, None]

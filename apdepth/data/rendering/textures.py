@@ -68,8 +68,8 @@ def make_texture(rng: Generator, material: str, photos: Sequence[np.ndarray], pl
     texture = tint * (1 + _ROUGHNESS.get(kind, rng.uniform(0, 0.12)) * grain)
     if kind in ("object", "floor", "wall", "facade", "ground", "fur") and rng.random() < 0.6:
         patch = _photo_patch(rng, photos)
-        keep_colour = kind in ("object", "floor") and rng.random() < 0.7
-        texture = patch if keep_colour else texture + rng.uniform(0.2, 0.9) * (patch - patch.mean((0, 1)))
+        keep_color = kind in ("object", "floor") and rng.random() < 0.7
+        texture = patch if keep_color else texture + rng.uniform(0.2, 0.9) * (patch - patch.mean((0, 1)))
     if kind == "facade":
         texture[rng.integers(60, 100) :, rng.integers(60, 105) :] = rng.uniform(0.05, 0.35)
     elif kind in ("object", "floor", "wall") and rng.random() < 0.25:
@@ -80,7 +80,7 @@ def make_texture(rng: Generator, material: str, photos: Sequence[np.ndarray], pl
 
 
 def make_sky(rng: Generator, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sky's colour along HxWx3 unit rays, and its colour at the horizon."""
+    """The sky's color along HxWx3 unit rays, and its color at the horizon."""
     zenith, horizon = (rng.choice(_SKIES) + rng.normal(0, 0.03, (2, 3))).astype(np.float32)
     elevation = rays[..., 2:].clip(0, 1)
     sky = horizon + (zenith - horizon) * np.sqrt((elevation * 2).clip(0, 1))

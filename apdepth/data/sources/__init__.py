@@ -1,4 +1,4 @@
-"""The published data sets, one file each."""
+"""The published datasets, one file each."""
 
 from apdepth.data.sources.diode import DIODE
 from apdepth.data.sources.eth3d import ETH3D

@@ -25,15 +25,15 @@ def _find_raw(root: Root, split: str) -> list[Sample]:
 
 @dataclass(frozen=True)
 class _Benchmark:
-    """Finds the labelled pairs under their official folder names, or renamed to `image_0` and `image_1`."""
+    """Finds the labeled pairs under their official folder names, or renamed to `image_0` and `image_1`."""
 
     count: int
-    colour_folders: tuple[str, str]
+    color_folders: tuple[str, str]
     map_suffix: str
 
     def __call__(self, root: Root, split: str) -> list[Sample]:
-        # 2012 has grey images in image_0, so the colour folders come first.
-        for left, right in (self.colour_folders, ("image_0", "image_1")):
+        # 2012 has gray images in image_0, so the color folders come first.
+        for left, right in (self.color_folders, ("image_0", "image_1")):
             found = [{"left_file": match.string} for _, match in matches(root, rf"{left}/\d{{6}}_10\.png")]
             if found := under_split_folder(root, found, split, ("training", "testing")):
                 present, is_whole = set(root.names), len(found) == self.count
@@ -42,7 +42,7 @@ class _Benchmark:
 
     def _sample(self, left_file: str, left: str, right: str, present: set[str], is_whole: bool) -> Sample:
         base, _, name = left_file.rpartition(f"{left}/")
-        labelled, visible = (f"{base}disp_{kind}{self.map_suffix}/{name}" for kind in ("occ", "noc"))
+        labeled, visible = (f"{base}disp_{kind}{self.map_suffix}/{name}" for kind in ("occ", "noc"))
         calibrations = (f"{base}{folder}/{name[:6]}.txt" for folder in ("calib_cam_to_cam", "calib"))
         sample = {
             "left_file": left_file,
@@ -50,11 +50,11 @@ class _Benchmark:
             "calibration_file": next((path for path in calibrations if path in present), None),
         }
         # An extract may have either map. The whole set needs both, or its score would not be the official one.
-        if is_whole or {labelled, visible} <= present:
-            return sample | {"disparity_file": labelled, "visible_file": visible}
+        if is_whole or {labeled, visible} <= present:
+            return sample | {"disparity_file": labeled, "visible_file": visible}
         if visible in present:
             return sample | {"disparity_file": visible, "includes_occluded": False}
-        return sample | {"disparity_file": labelled}
+        return sample | {"disparity_file": labeled}
 
 
 def _benchmark_source(year: int, credit: str, find: _Benchmark) -> Source:
@@ -63,7 +63,7 @@ def _benchmark_source(year: int, credit: str, find: _Benchmark) -> Source:
         title=f"KITTI Stereo {year}",
         credit=credit,
         task=STEREO,
-        example=f"training/{find.colour_folders[0]}/000000_10.png",
+        example=f"training/{find.color_folders[0]}/000000_10.png",
         find=find,
         splits={"training": Split(find.count)},
         constants={"disparity_scale": 256},

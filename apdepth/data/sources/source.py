@@ -1,4 +1,4 @@
-"""How a published data set is described."""
+"""How a published dataset is described."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -13,7 +13,7 @@ class Predictor:
     Attributes:
         identity: The name and everything that decides the predictions. It goes into the report, and stored scores
             are reused only while it stays the same.
-        predict: From a data set's row and the protocol's processing resolution to an HxW map.
+        predict: From a dataset's row and the protocol's processing resolution to an HxW map.
         alignment: The fit that suits what is predicted, such as `least_square_disparity`. `None` is unknown.
         uses_resolution: Whether `predict` follows that resolution, rather than resizing in a way of its own.
         stamp: What else one row's prediction depends on, beside the row and `identity`.

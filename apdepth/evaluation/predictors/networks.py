@@ -70,7 +70,7 @@ def stereo_predictor(model: StereoModel, name: str, max_disparity: int | None) -
 
 
 def transformers_predictor(model: str, device: torch.device, dtype: torch.dtype) -> Predictor:
-    """Any depth-estimation model, resized and normalised by its own image processor."""
+    """Any depth-estimation model, resized and normalized by its own image processor."""
     estimator = transformers.pipeline("depth-estimation", model=model, device=device, dtype=dtype)
     config = estimator.model.config
     is_metric = getattr(config, "depth_estimation_type", None) == "metric"

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 
+from apdepth.errors import InputError, some_of
 from apdepth.evaluation.predictors import Predictor
 from apdepth.io.maps import read_map
-from apdepth.io.roots import Root, some_of
+from apdepth.io.roots import Root
 
 # `apdepth predict`, Marigold (which replaces an rgb_ prefix), disparity, and the bare name.
 _NAMINGS: tuple[Callable[[str], str], ...] = (
@@ -55,13 +56,13 @@ def saved_predictor(folder: Path, datasets: Iterable[Dataset]) -> Predictor:
         names = _find_files(root, source, ids, image_paths)
         files |= {(source, sample_id): name for sample_id, name in zip(ids, names, strict=True)}
     if shared := [name for name, count in Counter(files.values()).items() if count > 1]:
-        raise ValueError(f"in {root}, several samples would share {some_of(shared)}. Mirror the data's sub-folders.")
+        raise InputError(f"in {root}, several samples would share {some_of(shared)}. Mirror the data's sub-folders.")
 
     def predict(row: dict[str, Any], resolution: int | None) -> np.ndarray:
         stream = root.open(files[row["source"], row["id"]])
         prediction = read_map(stream)
         if prediction.shape != row["valid"].shape:
-            raise ValueError(
+            raise InputError(
                 f"sizes differ: {stream.name} has the height and width {prediction.shape}, but the ground truth "
                 f"{row['valid'].shape}"
             )

@@ -59,7 +59,7 @@ def _affine(maps, sums, offset, weight, bias, out, pixels, parts, channels, widt
 
 
 @triton.jit(do_not_specialize=["pixels"])
-def _normalise(maps, affine, out, pixels, channels, activate: tl.constexpr):
+def _normalize(maps, affine, out, pixels, channels, activate: tl.constexpr):
     image = tl.program_id(2).to(tl.int64)
     rows, c = tl.program_id(0) * _ROWS + tl.arange(0, _ROWS), tl.program_id(1) * _CHANNELS + tl.arange(0, _CHANNELS)
     index = (image * pixels + rows[:, None]) * channels + c[None, :]
@@ -86,7 +86,7 @@ def group_norm(maps: Tensor, norm: nn.GroupNorm, offset: Tensor | None, activate
     _affine[norm.num_groups, count](
         maps, sums, offset, norm.weight, norm.bias, affine, pixels, parts, channels, width, norm.eps, block
     )
-    _normalise[row_blocks, blocks, count](maps, affine, out, pixels, channels, activate)
+    _normalize[row_blocks, blocks, count](maps, affine, out, pixels, channels, activate)
     return out
 
 
@@ -134,8 +134,8 @@ def _add_norm(stream, branch, gain, weight, bias, total, normed, width, eps, blo
     if branch is not None:
         x += tl.load(branch + index, inside, 0.0).to(tl.float32) * tl.load(gain + c, inside, 0.0).to(tl.float32)
         tl.store(total + index, x.to(total.dtype.element_ty), inside)
-    centred = tl.where(inside, x - tl.sum(x) / width, 0.0)
-    y = centred * tl.rsqrt(tl.sum(centred * centred) / width + eps) * tl.load(weight + c, inside, 0.0).to(tl.float32)
+    centered = tl.where(inside, x - tl.sum(x) / width, 0.0)
+    y = centered * tl.rsqrt(tl.sum(centered * centered) / width + eps) * tl.load(weight + c, inside, 0.0).to(tl.float32)
     y += tl.load(bias + c, inside, 0.0).to(tl.float32)
     tl.store(normed + index, y.to(normed.dtype.element_ty), inside)
 

@@ -39,7 +39,7 @@ def assemble(prior: DepthAnythingForDepthEstimation, vae: AutoencoderTiny) -> Ap
         norm_eps=_NORM_GAIN**2,
         time_embedding_dim=16,
     )
-    # This undoes `norm_eps`, so the norms only centre, and what is learnt on patches holds on whole images.
+    # This undoes `norm_eps`, so the norms only center, and what is learned on patches holds on whole images.
     for layer in unet.modules():
         if isinstance(layer, torch.nn.GroupNorm):
             torch.nn.init.constant_(layer.weight, _NORM_GAIN)

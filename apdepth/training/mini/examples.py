@@ -15,12 +15,12 @@ from apdepth.mono.image_processor import processing_size, resize
 from apdepth.mono.outlines import log_depth
 from apdepth.mono.prior_scaling import disparity_to_depth
 from apdepth.training.mini.flaws import degrade, fill_holes, sharpened_estimate, soften
-from apdepth.training.mini.views import LabelledImages, Source
+from apdepth.training.mini.views import LabeledImages, Source
 
 _LONGER_SIDES, _PRIOR_PATCHES = (640, 640, 800), (600, 900, 900, 1300)
 _SOFTENED_SHARE = 0.6
 _SMOOTH_WINDOW, _SMOOTH_RANGE = 11, 0.08
-"""On an unlabelled photo, the estimate is right wherever its log depth varies by less than this in such a window."""
+"""On an unlabeled photo, the estimate is right wherever its log depth varies by less than this in such a window."""
 
 
 class ExampleSource(Source):
@@ -50,7 +50,7 @@ class _Images(torch.utils.data.Dataset[dict[str, Any]]):
 
     def __init__(self, source: ExampleSource) -> None:
         self.source = source
-        self.images = Photos([source.location]) if source.kind == "photos" else LabelledImages(source)
+        self.images = Photos([source.location]) if source.kind == "photos" else LabeledImages(source)
         self.count = min(len(self.images), source.limit or len(self.images))
 
     def __len__(self) -> int:

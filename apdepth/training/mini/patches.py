@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from apdepth.errors import InputError
 from apdepth.losses.detail import local_mean
 from apdepth.mono.outlines import outline_share
 from apdepth.training.mini.examples import Example, ExampleSource, make_examples
 
-_CENTRES, _EDGE_THRESHOLD, _WEIGHT_OF_SURFACES = 500, 0.01, 0.03
+_CENTERS, _EDGE_THRESHOLD, _WEIGHT_OF_SURFACES = 500, 0.01, 0.03
 _TEXTURED_SHARE, _STRONGEST_TEXTURE = 0.3, 0.7
 
 
@@ -24,10 +25,10 @@ class Patches(NamedTuple):
     exact: Tensor
 
 
-def _centres(example: Example) -> np.ndarray:
+def _centers(example: Example) -> np.ndarray:
     """Rows and columns, most of them on the flawed map's outlines."""
     weights = outline_share(example.depths[None, :1], _EDGE_THRESHOLD)[0, 0, ::8, ::8].cpu() + _WEIGHT_OF_SURFACES
-    chosen = weights.flatten().multinomial(_CENTRES, replacement=True, generator=torch.Generator().manual_seed(0))
+    chosen = weights.flatten().multinomial(_CENTERS, replacement=True, generator=torch.Generator().manual_seed(0))
     return 8 * np.stack(np.unravel_index(chosen.numpy(), weights.shape), 1)
 
 
@@ -46,13 +47,13 @@ class PatchSampler:
         self.shares = np.array([source.weight for source in sources]) / sum(source.weight for source in sources)
         for source in sources:
             examples = make_examples(source, pipeline, device, workers)
-            self.pools.append([(one, _centres(one)) for one in examples if min(one.depths.shape[1:]) >= largest_side])
+            self.pools.append([(one, _centers(one)) for one in examples if min(one.depths.shape[1:]) >= largest_side])
             if not self.pools[-1]:
-                raise ValueError(f"{source.location} has no image that holds a patch of {largest_side} pixels.")
+                raise InputError(f"{source.location} has no image that holds a patch of {largest_side} pixels.")
 
     def _cut(self, rng: np.random.Generator, source: int, side: int) -> Example:
-        example, centres = self.pools[source][rng.integers(len(self.pools[source]))]
-        corner = centres[rng.integers(_CENTRES)] - side // 2 + rng.integers(-side // 4, side // 4, 2)
+        example, centers = self.pools[source][rng.integers(len(self.pools[source]))]
+        corner = centers[rng.integers(_CENTERS)] - side // 2 + rng.integers(-side // 4, side // 4, 2)
         top, left = corner.clip(0, np.subtract(example.depths.shape[1:], side)).tolist()
         return Example(*(maps[:, top : top + side, left : left + side] for maps in example))
 

@@ -16,7 +16,7 @@ _NOISE_FLOOR = 0.01
 """Whitening amplifies no direction of the latents as if it were weaker than this."""
 _LEAST_CONTRAST = 0.12
 _FOCAL_LENGTH = 150
-"""A quarter of a usual one, since normalised depth makes most scenes deeper than they are."""
+"""A quarter of a usual one, since normalized depth makes most scenes deeper than they are."""
 _RECONSTRUCTED_SHARE = 1 / 8
 
 

@@ -1,4 +1,4 @@
-"""The labelled images of a training source, as disparity."""
+"""The labeled images of a training source, as disparity."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, PositiveFloat
 
 from apdepth.data import load_depth_dataset, load_stereo_dataset
 
-Labelled = tuple[torch.Tensor, torch.Tensor]
+Labeled = tuple[torch.Tensor, torch.Tensor]
 """A 3xHxW image in [-1, 1], and its 1xHxW disparity up to scale: 0 is sky and NaN is unknown."""
 
 
@@ -22,8 +22,8 @@ class Source(BaseModel):
     weight: PositiveFloat = 1.0
 
 
-def labelled_arrays(row: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    """The HxWx3 uint8 image of a depth or stereo row, and its HxW disparity, as in `Labelled`."""
+def labeled_arrays(row: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The HxWx3 uint8 image of a depth or stereo row, and its HxW disparity, as in `Labeled`."""
     if "left" in row:
         # Without calibration the offset is unknown. The median is typical of Middlebury's cropped views.
         offset = np.median(row["disparity"][row["valid"]]) if row["doffs"] is None else row["doffs"]
@@ -34,12 +34,12 @@ def labelled_arrays(row: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     return image, disparity.astype(np.float32, copy=False)
 
 
-def labelled_image(row: Mapping[str, Any]) -> Labelled:
-    image, disparity = labelled_arrays(row)
+def labeled_image(row: Mapping[str, Any]) -> Labeled:
+    image, disparity = labeled_arrays(row)
     return torch.tensor(image).movedim(-1, 0) / 127.5 - 1, torch.tensor(disparity)[None]
 
 
-class LabelledImages:
+class LabeledImages:
     """A source's rows, read on demand."""
 
     def __init__(self, source: Source) -> None:
@@ -49,5 +49,5 @@ class LabelledImages:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, index: int) -> Labelled:
-        return labelled_image(self.rows[index])
+    def __getitem__(self, index: int) -> Labeled:
+        return labeled_image(self.rows[index])

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from safetensors.torch import save_file
 
-from apdepth.io.repository import read_tensors
+from apdepth.errors import InputError
+from apdepth.hub.repository import read_tensors
 from apdepth.mono.digests import has_digest, weights_digest
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.training.checkpoints import STATE_FILE, read_state
@@ -30,9 +31,9 @@ def require_own_base(pipeline: ApDepthPipeline, checkpoint: Path) -> None:
     )
     if (checkpoint / PRIOR_DIGEST_FILE).exists():
         if not has_digest(pipeline.prior, read_tensors(checkpoint / PRIOR_DIGEST_FILE)["prior"]):
-            raise ValueError(f"{checkpoint} was trained with another prior. {advice}")
+            raise InputError(f"{checkpoint} was trained with another prior. {advice}")
     elif (checkpoint / STATE_FILE).exists() and not _matches_format_1(pipeline, checkpoint):
-        raise ValueError(
+        raise InputError(
             f"{checkpoint} is from apdepth 0.2 or earlier, and was trained with other frozen weights. "
             f"`apdepth upgrade {checkpoint} --output_dir FOLDER` joins it to 0.2's mini, or to the --model that you "
             "name. Its record is exact, so another processor can miss it by rounding: if so, add --unchecked."

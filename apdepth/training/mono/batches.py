@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from apdepth.errors import InputError
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.training.mono.feature_alignment import teacher_features
 from apdepth.training.mono.latent_cache import LatentCache
 from apdepth.training.mono.recipe import Recipe
-from apdepth.training.mono.targets import normalise_depth, range_fitted_to_prior
+from apdepth.training.mono.targets import normalize_depth, range_fitted_to_prior
 from apdepth.training.mono.views import Sample, View
 
 _LATENTS = ("prior_latent", "image_latent", "target_latent")
@@ -42,14 +43,14 @@ class Batch:
 
 
 class BatchMaker:
-    """Each view is encoded alone, so that its encodings, cached or not, do not depend on its neighbours."""
+    """Each view is encoded alone, so that its encodings, cached or not, do not depend on its neighbors."""
 
     def __init__(self, pipeline: ApDepthPipeline, recipe: Recipe, mixed_precision: str) -> None:
         self.pipeline, self.recipe, self.cell = pipeline, recipe, pipeline.vae_scale_factor
         self.device = pipeline.device
         prior_gives_depth = pipeline.config.prior_output_scaling == "depth"
         if recipe.normalisation == "prior" and not prior_gives_depth:
-            raise ValueError("This model's prior gives raw disparity, so the normalisation must be `quantile`.")
+            raise InputError("This model's prior gives raw disparity, so the normalisation must be `quantile`.")
         self.fits_prior = prior_gives_depth and recipe.normalisation != "quantile"
         self.bfloat16 = mixed_precision == "bf16"  # Raw disparity can overflow float16, so that stays float32.
 
@@ -82,7 +83,7 @@ class BatchMaker:
         depth, valid, far = (
             self._fill_cells(maps[pixels].to(self.device)) for maps in (view.depth, view.valid, view.far)
         )
-        target = normalise_depth(depth, far, tuple(encodings["depth_range"].tolist()))
+        target = normalize_depth(depth, far, tuple(encodings["depth_range"].tolist()))
         teacher = teacher_features(self.pipeline.prior, self._image(view)) if self.recipe.aligns_features else None
         batch = Batch(**latents, target=target, valid=valid, far=far, teacher=teacher)
         if "prior_map" not in encodings:
@@ -98,7 +99,7 @@ class BatchMaker:
         depth, valid, far = (maps.to(self.device) for maps in (view.depth, view.valid, view.far))
         prior_map = self.pipeline.prior_map(image) if prior_map is None else prior_map
         fitted = range_fitted_to_prior(depth, valid, prior_map) if self.fits_prior else None
-        target = normalise_depth(depth, far, fitted or view.depth_range)
+        target = normalize_depth(depth, far, fitted or view.depth_range)
         if fitted:  # The encoder sees past a cell's borders, so holes would otherwise spoil the cells around them.
             target = target.where(valid | far, prior_map)
         latents = (self.pipeline.encode(self._fill_cells(maps, "replicate")) for maps in (prior_map, image, target))

@@ -10,7 +10,7 @@ from apdepth.io.atomic import atomic_file
 from apdepth.model_names import MODELS
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.publishing import publish_pipeline
-from apdepth.training.mono.data_sets import RecipeData
+from apdepth.training.mono.datasets import RecipeData
 from apdepth.training.mono.lora import LORA_FILE, save_fused
 from apdepth.training.mono.parts import Parts
 from apdepth.training.mono.recipe import Recipe

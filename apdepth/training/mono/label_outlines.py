@@ -10,7 +10,7 @@ _DENSE, _SHARP = 0.85, 0.9
 
 
 def count_outlines(depth: np.ndarray, valid: np.ndarray) -> tuple[int, int]:
-    """How many runs of 7 pixels cross a step of about 15%, and in how many it lies between two labelled neighbours.
+    """How many runs of 7 pixels cross a step of about 15%, and in how many it lies between two labeled neighbors.
 
     Only rows are searched, since the ground rises as steeply down a column.
     """
@@ -22,7 +22,7 @@ def count_outlines(depth: np.ndarray, valid: np.ndarray) -> tuple[int, int]:
     return len(steps), int(is_sharp.sum())
 
 
-def are_sharp(labelled_share: float, counts: Sequence[tuple[int, int]]) -> bool:
+def are_sharp(labeled_share: float, counts: Sequence[tuple[int, int]]) -> bool:
     """The verdict on a set, from the share of its pixels that are valid or far, and its images' `count_outlines`."""
     steps, sharp_steps = np.sum(counts, 0)
-    return bool(labelled_share >= _DENSE and sharp_steps > _SHARP * steps)
+    return bool(labeled_share >= _DENSE and sharp_steps > _SHARP * steps)

@@ -1,4 +1,4 @@
-"""All that trains behind the prior, as one module, so that distributed training synchronises all of it."""
+"""All that trains behind the prior, as one module, so that distributed training synchronizes all of it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from apdepth.io.repository import read_tensors
+from apdepth.hub.repository import read_tensors
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.publishing import save_without_prior
 from apdepth.training.mono.bases import record_prior

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from apdepth.errors import InputError
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.prior_scaling import has_true_zero
 from apdepth.training.mono.recipe import Recipe
@@ -29,7 +30,7 @@ def parts_to_train(pipeline: ApDepthPipeline, recipe: Recipe, sharp_labels: bool
         only_sharpens = prior or (recipe.adapt_prior and pipeline.config.outline_threshold is not None)
         unet = sharp_labels or not only_sharpens or recipe.decoder_start_step is not None or recipe.aligns_features
     if not (prior or unet):
-        raise ValueError(
+        raise InputError(
             "Nothing would train: only the priors of mini and large adapt, and this U-Net trains only on dense labels "
             "with sharp outlines, or with --train_unet true. Start from mini or large."
         )

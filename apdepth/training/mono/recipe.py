@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic import model_validator as validator
 
+from apdepth.errors import InputError
 from apdepth.losses.sdwt_settings import SdwtSettings
 from apdepth.training.run_config import AnyCase, LocalPath, RunConfig, Settings
 
@@ -56,7 +57,7 @@ class TrainingSet(DataSet):
     @validator(mode="after")
     def _check_size(self) -> Self:
         if self.size and self.resolution is not None:
-            raise ValueError("give size (height and width) or resolution (the longer side), not both.")
+            raise InputError("give size (height and width) or resolution (the longer side), not both.")
         return self
 
 
@@ -91,7 +92,7 @@ class Recipe(RunConfig):
     validation_data_dir: str | None = None
     """A folder of held-out images and depth maps. It replaces the config's validation_sets."""
     depth_scale: PositiveFloat | None = None
-    """Stored units per metre in your data, such as 1000 for millimetres."""
+    """Stored units per meter in your data, such as 1000 for millimeters."""
     only_sources: list[str] | None = None
     """Use only the rows of your data that have one of these sources."""
     resolution: NonNegativeInt | None = None
@@ -167,7 +168,7 @@ class Recipe(RunConfig):
         }
         for message, applies in refusals.items():
             if applies:
-                raise ValueError(message)
+                raise InputError(message)
         return self
 
     @property

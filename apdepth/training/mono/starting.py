@@ -3,8 +3,9 @@
 from functools import partial
 from pathlib import Path
 
-from apdepth.io.progress import hide_loading_bars
-from apdepth.io.repository import Repository
+from apdepth.errors import InputError
+from apdepth.hub.progress import hide_loading_bars
+from apdepth.hub.repository import Repository
 from apdepth.model_names import find_named
 from apdepth.mono.building import from_stable_diffusion, tiny_pipeline
 from apdepth.mono.loading import load
@@ -77,17 +78,17 @@ def _base(recipe: Recipe) -> ApDepthPipeline:
     is_stable_diffusion = unet.get("in_channels") == 4
     if recipe.start == "trained":
         if is_stable_diffusion:
-            raise ValueError(
+            raise InputError(
                 f"This recipe continues a trained model, and {name} is Stable Diffusion. Pass a finished run as "
                 "--pretrained_model_name_or_path, or a checkpoint as --init_checkpoint along with --prior."
             )
         return _load(name, recipe.prior)
     if not is_stable_diffusion or unet.get("cross_attention_dim") != _STABLE_DIFFUSION_2_WIDTH:
-        raise ValueError(
+        raise InputError(
             f"This recipe starts from Stable Diffusion 2, whose U-Net has 4 input channels and a cross-attention width "
             f"of {_STABLE_DIFFUSION_2_WIDTH}, and {name} is not that. To continue a trained model, use finetune.yaml "
             "or pass --start trained --prior none."
         )
     if recipe.prior is None:
-        raise ValueError("Stable Diffusion comes with no prior. Pass Depth Anything V2 as --prior.")
+        raise InputError("Stable Diffusion comes with no prior. Pass Depth Anything V2 as --prior.")
     return from_stable_diffusion(name, recipe.prior)

@@ -1,4 +1,4 @@
-"""From metres to the target in [-1, 1]."""
+"""From meters to the target in [-1, 1]."""
 
 import numpy as np
 from torch import Tensor
@@ -27,7 +27,7 @@ def range_fitted_to_prior(depth: Tensor, valid: Tensor, prior_map: Tensor) -> De
     return ((-1 - shift) / scale, (1 - shift) / scale) if scale > 0 else None
 
 
-def normalise_depth(depth: Tensor, far: Tensor, depth_range: DepthRange) -> Tensor:
+def normalize_depth(depth: Tensor, far: Tensor, depth_range: DepthRange) -> Tensor:
     """Map the range linearly to [-1, 1] and clip. Pixels that are known to be far become +1."""
     nearest, farthest = depth_range
     return (2 * (depth - nearest) / (farthest - nearest) - 1).clamp(-1, 1).masked_fill(far, 1)

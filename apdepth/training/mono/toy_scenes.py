@@ -19,13 +19,13 @@ def _scene(number: int) -> dict[str, Any]:
     horizon = generator.integers(10, 18)
     below_horizon = np.arange(_HEIGHT)[:, None].repeat(_WIDTH, 1) - horizon
     depth = np.where(below_horizon > 0, 60 / below_horizon.clip(min=1), 0).astype(np.float32)
-    colours = np.full((_HEIGHT, _WIDTH, 3), (60, 110, 50))
+    colors = np.full((_HEIGHT, _WIDTH, 3), (60, 110, 50))
     for foot in np.sort(generator.integers(horizon + 4, _HEIGHT, 3)):
         left, side = generator.integers(_WIDTH - 8), foot - horizon
         box = np.s_[foot - side * 2 // 3 : foot, left : left + side // 2]
-        depth[box], colours[box] = 60 / side, generator.integers(0, 200, 3)
+        depth[box], colors[box] = 60 / side, generator.integers(0, 200, 3)
     far = depth == 0
     clarity = np.where(far, 0, np.exp(-depth / 25))[..., None]
-    image = (clarity * colours + (1 - clarity) * (190, 215, 245)).astype(np.uint8)
+    image = (clarity * colors + (1 - clarity) * (190, 215, 245)).astype(np.uint8)
     labels = {"id": str(number), "source": "toy", "image_path": str(number)}
     return labels | {"image": image, "depth": depth, "valid": ~far, "far": far}

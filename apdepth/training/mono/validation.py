@@ -7,10 +7,11 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 from PIL import Image
 
+from apdepth.errors import InputError
 from apdepth.evaluation import DEPTH_METRICS, DepthProtocol, align_depth, protocol_for, score_depth
 from apdepth.mono.image_processor import ApDepthImageProcessor
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
-from apdepth.training.mono.data_sets import evenly_spaced
+from apdepth.training.mono.datasets import evenly_spaced
 from apdepth.training.mono.recipe import ValidationSet
 from apdepth.training.mono.views import Row
 
@@ -24,8 +25,8 @@ def validate(
     """Each set's mean scores, and some of its images beside their prediction and truth. Processes share the work."""
     scores: Scores = {}
     pictures: dict[str, Image.Image] = {}
-    for data_set, rows in sets:
-        indices = evenly_spaced(len(rows), data_set.max_samples)
+    for dataset, rows in sets:
+        indices = evenly_spaced(len(rows), dataset.max_samples)
         shown = {indices[position] for position in evenly_spaced(len(indices), _PICTURES_PER_SET)}
         own = [
             (index, *_assess(pipeline, rows[index], index in shown))
@@ -34,10 +35,10 @@ def validate(
         results = sorted(gather_object(own), key=lambda result: result[0])
         scored = [errors for _, errors, _ in results if errors]
         if not scored:
-            raise ValueError(f"No image of the validation set {data_set.name} has depth that can be scored.")
+            raise InputError(f"No image of the validation set {dataset.name} has depth that can be scored.")
         means = {metric: float(np.mean([errors[metric] for errors in scored])) for metric in DEPTH_METRICS}
-        scores[data_set.name] = means | {"images": len(scored), "skipped": len(results) - len(scored)}
-        pictures |= {f"{data_set.name}-{index}": picture for index, _, picture in results if picture}
+        scores[dataset.name] = means | {"images": len(scored), "skipped": len(results) - len(scored)}
+        pictures |= {f"{dataset.name}-{index}": picture for index, _, picture in results if picture}
     return scores, pictures
 
 
@@ -49,7 +50,7 @@ def _assess(pipeline: ApDepthPipeline, row: Row, draw: bool) -> tuple[dict[str, 
 
 
 def _picture(row: Row, prediction: np.ndarray, protocol: DepthProtocol) -> Image.Image | None:
-    """The image, the prediction in metres and the truth, on one colour scale. Black is where nothing is scored."""
+    """The image, the prediction in meters and the truth, on one color scale. Black is where nothing is scored."""
     if (aligned := align_depth(prediction, row["depth"], row["valid"], protocol)) is None:
         return None
     near, far = np.quantile(aligned.reference[aligned.scored], [0.01, 0.99])

@@ -1,4 +1,4 @@
-"""A row of a data set as training sees it: mirrored, measured for normalisation and resized."""
+"""A row of a dataset as training sees it: mirrored, measured for normalisation and resized."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from apdepth.errors import InputError
 from apdepth.mono.image_processor import processing_size, resize
 from apdepth.training.mixture import Draw
 from apdepth.training.mono.recipe import Recipe, TrainingSet
@@ -21,7 +22,7 @@ class View:
     """
     Attributes:
         image: 1x3xHxW uint8.
-        depth, valid, far: 1x1xHxW. Depth is in metres, and finite everywhere.
+        depth, valid, far: 1x1xHxW. Depth is in meters, and finite everywhere.
         depth_range: The quantiles of valid depth, taken before resizing.
     """
 
@@ -46,13 +47,13 @@ class Sample:
 
 
 def make_view(
-    row: Row, data_set: TrainingSet, quantile: float, flip: bool = False, default_resolution: int | None = None
+    row: Row, dataset: TrainingSet, quantile: float, flip: bool = False, default_resolution: int | None = None
 ) -> View | None:
     """`None` if the row's depth cannot be a target."""
     if (depth_range := quantile_range(row["depth"], row["valid"], quantile)) is None:
         return None
-    resolution = default_resolution if data_set.resolution is None else data_set.resolution
-    size = data_set.size or processing_size(row["depth"].shape, resolution)
+    resolution = default_resolution if dataset.resolution is None else dataset.resolution
+    size = dataset.size or processing_size(row["depth"].shape, resolution)
 
     def transform(pixels: np.ndarray, method: str = "nearest") -> Tensor:
         maps = torch.from_numpy(np.atleast_3d(pixels)).permute(2, 0, 1)[None]
@@ -62,7 +63,7 @@ def make_view(
         resized = resize(maps.float(), size, method)
         return (resized if maps.is_floating_point() else resized.round().clamp(0, 255)).to(maps.dtype)
 
-    image = transform(row["image"], data_set.image_resampling)
+    image = transform(row["image"], dataset.image_resampling)
     return View(
         image, transform(row["depth"]).nan_to_num(0), transform(row["valid"]), transform(row["far"]), depth_range
     )
@@ -77,7 +78,7 @@ class Samples(torch.utils.data.Dataset[Sample]):
     default_resolution: int | None
 
     def __getitem__(self, draw: Draw) -> Sample:
-        rows, data_set, generator = self.sets[draw.source], self.recipe.training_data[draw.source], draw.generator()
+        rows, dataset, generator = self.sets[draw.source], self.recipe.training_data[draw.source], draw.generator()
         coin, down, across = generator.random(3).tolist()
         flip = self.recipe.random_flip and coin < 0.5
 
@@ -86,8 +87,6 @@ class Samples(torch.utils.data.Dataset[Sample]):
             yield from (row for row in generator.permutation(len(rows)).tolist() if row != draw.row)
 
         for skipped, row in enumerate(candidates()):
-            if view := make_view(
-                rows[row], data_set, self.recipe.normalisation_quantile, flip, self.default_resolution
-            ):
+            if view := make_view(rows[row], dataset, self.recipe.normalisation_quantile, flip, self.default_resolution):
                 return Sample(view, (down, across), skipped)
-        raise ValueError(f"No sample of {data_set.location} has usable depth.")
+        raise InputError(f"No sample of {dataset.location} has usable depth.")

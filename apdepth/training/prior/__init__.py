@@ -1,1 +1,1 @@
-"""Training a prior: a head and a LoRA on a pinned DINOv2, from measured, rendered and model-labelled depth."""
+"""Training a prior: a head and a LoRA on a pinned DINOv2, from measured, rendered and model-labeled depth."""

@@ -54,7 +54,7 @@ def with_plain_sky(rng: Generator, image: np.ndarray, disparity: np.ndarray) -> 
     return cv2.blendLinear(sky, cv2.convertScaleAbs(image, alpha=rng.uniform(light, 1)), share, 1 - share)
 
 
-def _recoloured(rng: Generator, image: np.ndarray) -> np.ndarray:
+def _recolored(rng: Generator, image: np.ndarray) -> np.ndarray:
     saturation = 0 if rng.random() < 0.08 else rng.uniform(0.5, 1.4)
     image = cv2.transform(image, saturation * np.eye(3) + (1 - saturation) / 3)
     gamma, gains = np.exp(rng.normal(0.05, 0.28)), rng.uniform(0.8, 1.2) * rng.normal(1, 0.05, 3)
@@ -76,7 +76,7 @@ def random_view(rng: Generator, view: View, size: tuple[int, int], plain_sky: fl
     if rng.random() < plain_sky and (disparity[0] == 0).any():
         image = with_plain_sky(rng, image, disparity)
     if rng.random() < 0.8:
-        image = _recoloured(rng, image)
+        image = _recolored(rng, image)
     if rng.random() < 0.15:
         image = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.4, 1.3))
     if rng.random() < 0.3:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from apdepth.training.mini.views import LabelledImages, labelled_arrays
+from apdepth.training.mini.views import LabeledImages, labeled_arrays
 from apdepth.training.prior.augmentation import random_view, without_outlines
 from apdepth.training.prior.recipe import PriorRecipe
 
@@ -33,10 +33,10 @@ class Batches(torch.utils.data.Dataset[Batch]):
 
     def __init__(self, recipe: PriorRecipe) -> None:
         self.recipe = recipe
-        self.rows = [LabelledImages(source).rows for source in recipe.sources]
+        self.rows = [LabeledImages(source).rows for source in recipe.sources]
         self.weights = np.array([source.weight for source in recipe.sources])
-        # Wide batches favour the sources that were shot that way, such as KITTI.
-        shapes = np.array([labelled_arrays(rows[0])[1].shape for rows in self.rows])
+        # Wide batches favor the sources that were shot that way, such as KITTI.
+        shapes = np.array([labeled_arrays(rows[0])[1].shape for rows in self.rows])
         self.wide_weights = self.weights * np.where(shapes[:, 1] > _WIDE_ASPECT * shapes[:, 0], _WIDE_BOOST, 1)
 
     def __getitem__(self, step: int) -> Batch:
@@ -47,7 +47,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
         samples = []
         for index in rng.choice(len(weights), self.recipe.batch_size, p=weights / weights.sum()):
             source, rows = self.recipe.sources[index], self.rows[index]
-            image, disparity = labelled_arrays(rows[int(rng.integers(len(rows)))])
+            image, disparity = labeled_arrays(rows[int(rng.integers(len(rows)))])
             if source.outlines == "misplaced":
                 disparity = without_outlines(disparity)
             samples.append((*random_view(rng, (image, disparity), size, source.plain_sky), source.outlines == "exact"))

@@ -1,4 +1,4 @@
-"""A prior as it trains: a LoRA (Hu et al., 2022) on its backbone, and a head that reads standardised tokens."""
+"""A prior as it trains: a LoRA (Hu et al., 2022) on its backbone, and a head that reads standardized tokens."""
 
 import copy
 from collections.abc import Iterable
@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 from transformers import DepthAnythingForDepthEstimation
 
+from apdepth.errors import InputError
 from apdepth.mono.prior_conversion import ARCHITECTURES
 from apdepth.mono.prior_scaling import prior_input
 from apdepth.mono.priors import head_tensors, join_backbone, load_prior
@@ -21,7 +22,7 @@ def starting_prior(recipe: PriorRecipe) -> DepthAnythingForDepthEstimation:
     widths = recipe.model_dump(include={"neck_widths", "fusion_width"}, exclude_none=True)
     architecture = ARCHITECTURES[recipe.backbone.size]._replace(**widths)
     if recipe.lora_first_block >= (blocks := architecture.tapped_blocks[-1]):
-        raise ValueError(f"lora_first_block counts from 0, and this backbone has {blocks} blocks.")
+        raise InputError(f"lora_first_block counts from 0, and this backbone has {blocks} blocks.")
     if recipe.initial_head:
         head = head_tensors(load_prior(recipe.initial_head))
     else:
@@ -62,7 +63,7 @@ def signed_disparity(prior: Any, tokens: Iterable[Tensor], images: Tensor) -> Te
 
 
 class Trainee(torch.nn.Module):
-    """The tokens are standardised on the batches of images in `sample`. `finish` returns an ordinary prior."""
+    """The tokens are standardized on the batches of images in `sample`. `finish` returns an ordinary prior."""
 
     mean: Tensor
     std: Tensor

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from apdepth.training.mini.optimiser import RunConfig
+from apdepth.training.mini.optimizer import RunConfig
 from apdepth.training.mini.views import Source
 
 

@@ -1,4 +1,4 @@
-"""Labels photos with a teacher's depth, as a data set for a smaller prior."""
+"""Labels photos with a teacher's depth, as a dataset for a smaller prior."""
 
 import json
 from collections import defaultdict
@@ -13,6 +13,7 @@ from tqdm.auto import trange
 
 from apdepth.data.metadata import METADATA_FILE
 from apdepth.data.photos import Photos
+from apdepth.errors import InputError
 from apdepth.io.atomic import atomic_folder
 from apdepth.mono.image_processor import resize
 from apdepth.training.prior.batches import size_of
@@ -55,9 +56,9 @@ def _disparities(teacher: Any, photos: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def label_photos(teacher: Any, photos: Photos, folder: Path, batch_size: int = 8) -> None:
-    """Write the photos with their model-labelled depth, which has no unit: each map's mean disparity is 1."""
+    """Write the photos with their model-labeled depth, which has no unit: each map's mean disparity is 1."""
     if not getattr(teacher.config, "true_zero_disparity", False):
-        raise ValueError("A teacher's disparity must be 0 at infinity, as that of train_prior.py's priors is.")
+        raise InputError("A teacher's disparity must be 0 at infinity, as that of train_prior.py's priors is.")
     rows = {}
     with atomic_folder(folder) as scratch:
         for batch in _alike_batches(photos, batch_size):
@@ -66,6 +67,6 @@ def label_photos(teacher: Any, photos: Photos, folder: Path, batch_size: int = 8
                 files = {"rgb": f"{index:06}_rgb.jpg", "depth": f"{index:06}_depth.tiff"}
                 Image.fromarray(photo).save(scratch / files["rgb"], quality=95)
                 Image.fromarray(1 / disparity.clip(min=0.5 / _SKY_DEPTH)).save(scratch / files["depth"])
-                rows[index] = {"id": f"{index:06}", "source": "model_labelled", **files, "max_depth": _SKY_DEPTH}
+                rows[index] = {"id": f"{index:06}", "source": "model_labeled", **files, "max_depth": _SKY_DEPTH}
         lines = [json.dumps(rows[index]) + "\n" for index in sorted(rows)]
         (scratch / METADATA_FILE).write_text("".join(lines), encoding="utf-8")

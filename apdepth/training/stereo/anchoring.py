@@ -3,6 +3,7 @@
 import torch
 from accelerate import Accelerator
 
+from apdepth.errors import InputError
 from apdepth.losses.anchor import anchor_loss
 from apdepth.losses.photometric import Terms
 from apdepth.training.fingerprints import fingerprint
@@ -18,7 +19,7 @@ class Anchor:
     def __init__(self, recipe: StereoRecipe, accelerator: Accelerator) -> None:
         model, new_parts = starting_model(recipe, None)
         if new_parts:
-            raise ValueError("anchor_weight needs a trained model to start from. Pass --anchor_weight 0.")
+            raise InputError("anchor_weight needs a trained model to start from. Pass --anchor_weight 0.")
         self.fingerprint = fingerprint(model.state_dict())
         self.model = model.to(accelerator.device).eval().requires_grad_(False)
         self.weight, self.accelerator = recipe.anchor_weight, accelerator

@@ -11,9 +11,10 @@ import torch
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 
+from apdepth.errors import InputError
 from apdepth.stereo.modeling_stereo import Pyramid
 from apdepth.training.run_config import Settings
-from apdepth.training.stereo import colours
+from apdepth.training.stereo import colors
 
 Frames = dict[str, Tensor]
 """Bx3xHxW images in 0..1: `left` and `right`, and perhaps `left_next` and `right_next`."""
@@ -22,7 +23,7 @@ OTHER_CAMERA = {"left": "right", "right": "left", "left_next": "right_next", "ri
 
 def _ordered(span: tuple[float, float]) -> tuple[float, float]:
     if span[0] > span[1]:
-        raise ValueError(f"give the lower end first, not {list(span)}")
+        raise InputError(f"give the lower end first, not {list(span)}")
     return span
 
 
@@ -137,7 +138,7 @@ class AugUndo(Settings):
         for key in settings if isinstance(settings, Mapping) else ():
             for words, reason in _REFUSED.items():
                 if any(word in str(key).lower() for word in words):
-                    raise ValueError(f"{key} is not offered for stereo: {reason}")
+                    raise InputError(f"{key} is not offered for stereo: {reason}")
         return settings
 
     @property
@@ -158,9 +159,9 @@ class AugUndo(Settings):
 
         for name in ("brightness", "contrast", "gamma", "hue", "saturation"):
             if span := getattr(self, name):
-                frames = change(getattr(colours, name), self.colour_probability, uniform(*span))
+                frames = change(getattr(colors, name), self.colour_probability, uniform(*span))
         sizes = like.new_tensor(self.blur_sizes)[uniform(0, len(self.blur_sizes)).long()]
-        frames = change(colours.blur, self.blur_probability, uniform(*self.blur_sigma), sizes)
+        frames = change(colors.blur, self.blur_probability, uniform(*self.blur_sigma), sizes)
 
         shift = (uniform(-self.max_shift, self.max_shift) * like.shape[-1]).long() * (
             uniform() < self.shift_probability

@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from apdepth.errors import InputError
 from apdepth.training.run_config import AnyCase, RunConfig, Settings
 from apdepth.training.stereo.augundo import AugUndo, Factors, Probability
 from apdepth.training.stereo.objectives import Objective
@@ -120,7 +121,7 @@ class StereoRecipe(RunConfig):
             ),
         }
         if message := next((message for message, applies in refusals.items() if applies), None):
-            raise ValueError(message)
+            raise InputError(message)
         return self
 
     @property

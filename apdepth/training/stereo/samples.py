@@ -8,13 +8,14 @@ import torch.nn.functional as F
 from numpy.random import Generator
 from torch import Tensor
 
+from apdepth.errors import InputError
 from apdepth.stereo import StereoConfig
 from apdepth.stereo.pair_survey import working_scale
 from apdepth.stereo.stereo_ops import resize_view
 from apdepth.training.mixture import Draw
-from apdepth.training.stereo import colours
+from apdepth.training.stereo import colors
 from apdepth.training.stereo.augundo import OTHER_CAMERA
-from apdepth.training.stereo.data_sets import CAMERA_FIELDS, Row, TrainingPairs, labels_of, require_fields
+from apdepth.training.stereo.datasets import CAMERA_FIELDS, Row, TrainingPairs, labels_of, require_fields
 from apdepth.training.stereo.objectives import Batch
 from apdepth.training.stereo.recipe import StereoRecipe
 
@@ -23,15 +24,15 @@ _CACHED_PIXELS = 40_000_000
 _OTHER_TIME = {"left": "left_next", "right": "right_next", "left_next": "left", "right_next": "right"}
 
 
-def _recoloured(frame: Tensor, power: float, gains: np.ndarray) -> Tensor:
-    return (colours.gamma(frame, torch.tensor(power)) * frame.new_tensor(gains).view(3, 1, 1)).clamp(0, 1)
+def _recolored(frame: Tensor, power: float, gains: np.ndarray) -> Tensor:
+    return (colors.gamma(frame, torch.tensor(power)) * frame.new_tensor(gains).view(3, 1, 1)).clamp(0, 1)
 
 
 def _mismatched(rng: Generator, frame: Tensor) -> Tensor:
     drift = torch.linspace(rng.uniform(-0.7, 0.7), rng.uniform(-0.7, 0.7), frame.shape[-1])
     rows = F.pad(frame, (0, 0, 1, 1), mode="replicate")
     frame = frame + drift.relu() * (rows[..., 2:, :] - frame) + (-drift).relu() * (rows[..., :-2, :] - frame)
-    return _recoloured(frame, rng.uniform(0.75, 1.3), rng.uniform(0.7, 1.3) * rng.uniform(0.93, 1.07, 3))
+    return _recolored(frame, rng.uniform(0.75, 1.3), rng.uniform(0.7, 1.3) * rng.uniform(0.93, 1.07, 3))
 
 
 def _paste_near_object(rng: Generator, frames: Batch, labels: Tensor, max_disparity: int | None) -> None:
@@ -58,11 +59,11 @@ class Samples(torch.utils.data.Dataset[Batch]):
 
     def __init__(self, sets: Sequence[TrainingPairs], recipe: StereoRecipe, config: StereoConfig) -> None:
         if not (size := recipe.crop_size or config.image_size):
-            raise ValueError("This model has no image_size, so the config needs a crop_size.")
+            raise InputError("This model has no image_size, so the config needs a crop_size.")
         if recipe.crop_size and config.image_size:
-            raise ValueError("This model sees whole frames at its image_size. Pass --crop_size none --zoom 1 1.")
+            raise InputError("This model sees whole frames at its image_size. Pass --crop_size none --zoom 1 1.")
         if any(side % config.size_multiple for side in size):
-            raise ValueError(f"crop_size must be in multiples of {config.size_multiple} for this model.")
+            raise InputError(f"crop_size must be in multiples of {config.size_multiple} for this model.")
         self.sets, self.recipe, self.config, self.size = sets, recipe, config, np.array(size)
         self.needs = recipe.objective.needs
         self._cache: dict[tuple[int, int], Row] = {}
@@ -83,10 +84,10 @@ class Samples(torch.utils.data.Dataset[Batch]):
         scale = working_scale(self.config, (shape[1], shape[0]), self.sets[draw.source].max_disparity)
         scale = max(scale * np.exp(rng.uniform(*np.log(self.recipe.zoom))), *(self.size / shape))
         extent = np.minimum((self.size / scale).round().astype(int), shape)
-        centre = rng.integers(shape)
+        center = rng.integers(shape)
         if labels is not None and len(known := np.argwhere(labels[::4, ::4] > 0)):  # KITTI has none in the sky.
-            centre = 4 * known[rng.integers(len(known))]
-        return np.stack([np.clip(centre - extent // 2, 0, shape - extent), extent])
+            center = 4 * known[rng.integers(len(known))]
+        return np.stack([np.clip(center - extent // 2, 0, shape - extent), extent])
 
     def _offset(self, rng: Generator, labels: np.ndarray, room: tuple[int, int]) -> int:
         """How far right of the left crop to cut the right one, so that all labels stay within the model's range."""
@@ -122,7 +123,7 @@ class Samples(torch.utils.data.Dataset[Batch]):
             frames = {name: frame.flip(-1) for name, frame in frames.items()}
         if rng.random() < plain.colour:
             power, gains = rng.uniform(0.8, 1.2), rng.uniform(0.5, 2) * rng.uniform(0.8, 1.2, 3)
-            frames = {name: _recoloured(frame, power, gains) for name, frame in frames.items()}
+            frames = {name: _recolored(frame, power, gains) for name, frame in frames.items()}
         if plain.paste and rng.random() < plain.paste:
             _paste_near_object(rng, frames, extras["labels"], self.config.max_disparity)
         if rng.random() < plain.mismatch:

@@ -6,6 +6,7 @@ from typing import Any
 from huggingface_hub.errors import StrictDataclassError
 from transformers import CONFIG_MAPPING, AutoModel
 
+from apdepth.errors import InputError
 from apdepth.stereo import StereoConfig, StereoModel
 from apdepth.stereo.loading import load_stereo
 from apdepth.training.stereo.recipe import StereoRecipe
@@ -15,15 +16,15 @@ def _config(architecture: dict[str, Any], base: StereoConfig | None) -> StereoCo
     changes = dict(architecture)
     model_type = changes.pop("model_type", base and base.model_type)
     if base is not None and model_type != base.model_type:
-        raise ValueError(f"The config's architecture is {model_type}, but the starting model is {base.model_type}.")
+        raise InputError(f"The config's architecture is {model_type}, but the starting model is {base.model_type}.")
     if model_type not in CONFIG_MAPPING or not issubclass(config_class := CONFIG_MAPPING[model_type], StereoConfig):
-        raise ValueError("architecture needs a model_type: apdepth_mini_stereo, unos or bridgedepthflow.")
+        raise InputError("architecture needs a model_type: apdepth_mini_stereo, unos or bridgedepthflow.")
     if unknown := sorted(changes.keys() - config_class.__dataclass_fields__.keys()):
-        raise ValueError(f"architecture has keys that {model_type} does not know: {', '.join(unknown)}.")
+        raise InputError(f"architecture has keys that {model_type} does not know: {', '.join(unknown)}.")
     try:
         return config_class.from_dict((base.to_dict() if base else {}) | changes)
     except StrictDataclassError as error:
-        raise ValueError(f"architecture is not valid: {error.__cause__ or error}") from error
+        raise InputError(f"architecture is not valid: {error.__cause__ or error}") from error
 
 
 def _networks(model: StereoModel) -> set[str]:
@@ -47,16 +48,16 @@ def starting_model(recipe: StereoRecipe, checkpoint: Path | None) -> tuple[Stere
                 for name in _networks(model) - new:
                     model.get_submodule(name).load_state_dict(trained.get_submodule(name).state_dict())
             except RuntimeError as error:
-                raise ValueError(f"The weights of {source} do not fit the config's architecture.") from error
+                raise InputError(f"The weights of {source} do not fit the config's architecture.") from error
     else:
-        raise ValueError("Pass --pretrained_model_name_or_path, or give the config an architecture.")
+        raise InputError("Pass --pretrained_model_name_or_path, or give the config an architecture.")
 
     needs = recipe.objective.needs
     for network, needed in {"flow": needs.flows or needs.fixed_flows, "pose": needs.pose}.items():
         if needed and not (hasattr(model, network) and network in getattr(model, "networks", [network])):
-            raise ValueError(
+            raise InputError(
                 f"The {recipe.objective.name} objective needs a {network} network, which this model lacks."
             )
     if needs.fixed_flows and not needs.flows and "pwc_flow" in new:
-        raise ValueError("The depth objective does not train the flow network. Pass a flow run as --init_checkpoint.")
+        raise InputError("The depth objective does not train the flow network. Pass a flow run as --init_checkpoint.")
     return model, new

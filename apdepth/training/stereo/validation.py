@@ -7,11 +7,12 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 from PIL import Image
 
+from apdepth.errors import InputError
 from apdepth.evaluation.stereo_scores import score_stereo
 from apdepth.stereo import StereoModel
 from apdepth.stereo.matching import match_stereo
 from apdepth.stereo.result_files import disparity_picture
-from apdepth.training.stereo.data_sets import Row, labels_of
+from apdepth.training.stereo.datasets import Row, labels_of
 
 Scores = dict[str, dict[str, float]]
 _PICTURES_PER_SET = 2
@@ -34,7 +35,7 @@ def validate(
         share = range(accelerator.process_index, len(rows), accelerator.num_processes)
         results = gather_object([(index, *_assess(model, rows[index], index < _PICTURES_PER_SET)) for index in share])
         if not (scored := [errors for _, errors, _ in results if errors]):
-            raise ValueError(f"No pair of the validation set {name} has disparity that can be scored.")
+            raise InputError(f"No pair of the validation set {name} has disparity that can be scored.")
         means = {metric: float(np.mean([errors[metric] for errors in scored])) for metric in ("d1_all", "epe")}
         scores[name] = means | {"pairs": len(scored)}
         pictures |= {f"{name}-{index}": picture for index, _, picture in results if picture}

@@ -4,7 +4,7 @@ stages:
   - run: datasets_scripts/render_scenes.py --photos data/unlabelled --count 5482 --seed 6
     output_dir: data/rendered
   - run: datasets_scripts/label_photos.py --photos data/unlabelled data/train/mono
-    output_dir: data/model_labelled
+    output_dir: data/model_labeled
   - run: training/train_prior.py --config training/configs/prior/mini.yaml
     output_dir: output/mini/prior
   - run: datasets_scripts/render_scenes.py --photos data/unlabelled --count 1000 --seed 7

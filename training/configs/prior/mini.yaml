@@ -10,7 +10,7 @@ weight_decay: 0.05
 patch_counts: [540, 900, 900, 1300]
 input_patches: 900
 sources:
-  - {location: data/model_labelled, weight: 0.53}
+  - {location: data/model_labeled, weight: 0.53}
   - {location: data/rendered, plain_sky: 0.3, weight: 0.27}
   - {location: data/train/mono, only_sources: [nyu_v2], outlines: misplaced, weight: 0.16}
   - {location: data/train/mono, only_sources: [kitti2015, kitti_depth, kitti_object], outlines: sparse, weight: 0.013}

@@ -1,4 +1,4 @@
-# The bundled model's main stage, for a GPU: thin things, plain walls, and grey and noisy views.
+# The bundled model's main stage, for a GPU: thin things, plain walls, and gray and noisy views.
 extends: mini_near.yaml
 output_dir: output/stereo/mini_detailed
 pretrained_model_name_or_path: mini-0.2

@@ -8,7 +8,7 @@ objective: {name: labels}
 crop_size: [128, 320]
 zoom: [0.7, 1.2]
 augmentation: {mismatch: 0.4, offset: 0.5}
-augundo: # Its colour operations only.
+augundo: # Its color operations only.
   brightness: [0.7, 1.3]
   contrast: [0.6, 1.3]
   hue: [-0.3, 0.3]

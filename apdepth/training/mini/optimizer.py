@@ -10,8 +10,9 @@ from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 from safetensors.torch import save_file
 from tqdm.auto import tqdm
 
+from apdepth.errors import InputError
+from apdepth.hub.repository import read_tensors
 from apdepth.io.atomic import require_vacant
-from apdepth.io.repository import read_tensors
 from apdepth.training import checkpoints
 from apdepth.training.muon import ConvMuon
 
@@ -47,7 +48,7 @@ class ResumableMuon:
                 groups[rate_of(name) if rate_of else config.learning_rate].append((name, weight))
         self.muon = ConvMuon([{"params": named} for named in groups.values()], weight_decay=config.weight_decay)
         self._peak_rates = list(groups)
-        self._learnt = [weight for named in groups.values() for _, weight in named]
+        self._learned = [weight for named in groups.values() for _, weight in named]
         self._unreported: list[torch.Tensor] = []
         self.completed, self.running_loss = 0, math.nan
         if saved := checkpoints.list_checkpoints(output_dir):
@@ -67,7 +68,7 @@ class ResumableMuon:
 
     def update(self, loss: torch.Tensor) -> None:
         loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(self._learnt, 1.0)
+        norm = torch.nn.utils.clip_grad_norm_(self._learned, 1.0)
         factor = min((self.completed + 1) / _WARMUP_STEPS, 1, 1.5 * (1 - self.completed / self.config.steps))
         for group, rate in zip(self.muon.param_groups, self._peak_rates, strict=True):
             group["lr"] = rate * factor
@@ -86,7 +87,7 @@ class ResumableMuon:
         self.running_loss = torch.stack(self._unreported).mean().item()
         self._unreported.clear()
         if not math.isfinite(self.running_loss):
-            raise ValueError(f"The run diverged by step {self.completed}. Lower its learning_rate.")
+            raise InputError(f"The run diverged by step {self.completed}. Lower its learning_rate.")
 
     def _frozen(self) -> dict[str, torch.Tensor]:
         return {name: weight for name, weight in self.model.named_parameters() if not weight.requires_grad}
@@ -103,7 +104,7 @@ class ResumableMuon:
     def _restore(self, checkpoint: Path) -> None:
         state = checkpoints.read_state(checkpoint)
         if state["config"] != self.config.model_dump(mode="json"):
-            raise ValueError(f"{checkpoint} belongs to a run with another config. Choose another output folder.")
+            raise InputError(f"{checkpoint} belongs to a run with another config. Choose another output folder.")
         self.completed = state["step"]
         self.model.load_state_dict(self._frozen() | read_tensors(checkpoint / _WEIGHTS_FILE))
         checkpoints.restore_optimizer(checkpoint, self.muon)

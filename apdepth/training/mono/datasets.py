@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from apdepth.data import load_depth_dataset
 from apdepth.data.decoding import typical_value
-from apdepth.io.roots import some_of
+from apdepth.errors import InputError, some_of
 from apdepth.training.fingerprints import fingerprint
 from apdepth.training.mono.label_outlines import are_sharp, count_outlines
 from apdepth.training.mono.recipe import DataSet, Recipe, ValidationSet
@@ -52,7 +52,7 @@ def open_data(recipe: Recipe) -> RecipeData:
     if shared := [
         name for found in findings[len(training) :] for name, image, _ in found.digests if image in trained_on
     ]:
-        raise ValueError(f"Validation must be held out, but these images are also trained on: {some_of(shared)}.")
+        raise InputError(f"Validation must be held out, but these images are also trained on: {some_of(shared)}.")
     return RecipeData(
         training=[rows for _, rows in training],
         probabilities=[one.probability or len(rows) for one, rows in training],
@@ -63,10 +63,10 @@ def open_data(recipe: Recipe) -> RecipeData:
     )
 
 
-def open_set(data_set: DataSet) -> Sequence[Row]:
-    if data_set.location == TOY_LOCATION:
-        return toy_scenes(data_set.split)
-    return load_depth_dataset(**data_set.model_dump(include=set(DataSet.model_fields)))
+def open_set(dataset: DataSet) -> Sequence[Row]:
+    if dataset.location == TOY_LOCATION:
+        return toy_scenes(dataset.split)
+    return load_depth_dataset(**dataset.model_dump(include=set(DataSet.model_fields)))
 
 
 def evenly_spaced(length: int, count: int | None) -> list[int]:
@@ -74,7 +74,7 @@ def evenly_spaced(length: int, count: int | None) -> list[int]:
     return np.linspace(0, length - 1, min(count or length, length)).astype(int).tolist()
 
 
-def _check(data_set: DataSet, rows: Sequence[Row], recipe: Recipe) -> _Findings:
+def _check(dataset: DataSet, rows: Sequence[Row], recipe: Recipe) -> _Findings:
     """Reading a row raises if a file is damaged, if sizes differ or if the units are implausible."""
     digests, outlines = {}, []
 
@@ -88,18 +88,18 @@ def _check(data_set: DataSet, rows: Sequence[Row], recipe: Recipe) -> _Findings:
 
     indices = evenly_spaced(len(rows), recipe.checked_samples)
     with ThreadPoolExecutor(max(recipe.dataloader_num_workers, 1)) as pool:
-        measured = tqdm(pool.map(measure, indices), f"Checking {data_set.location}", len(indices), leave=False, delay=2)
+        measured = tqdm(pool.map(measure, indices), f"Checking {dataset.location}", len(indices), leave=False, delay=2)
         usable, valid, far, median, heights, widths = np.array(list(measured)).T
     if not usable.any():
-        raise ValueError(
-            f"None of the {len(indices)} checked samples of {data_set.location} has usable depth: each has fewer than "
+        raise InputError(
+            f"None of the {len(indices)} checked samples of {dataset.location} has usable depth: each has fewer than "
             f"{MIN_VALID_PIXELS} valid pixels, or the same depth throughout."
         )
     sizes = sorted({(int(width), int(height)) for width, height in zip(widths, heights, strict=True)})
     size = " to ".join(f"{width}x{height}" for width, height in sorted({sizes[0], sizes[-1]}))
     sharp = are_sharp(valid.mean() + far.mean(), outlines)
     summary = (
-        f"{data_set.location}: {len(rows)} samples, {len(indices)} checked, {np.count_nonzero(usable == 0)} unusable; "
+        f"{dataset.location}: {len(rows)} samples, {len(indices)} checked, {np.count_nonzero(usable == 0)} unusable; "
         f"{size}; {valid.mean():.1%} of pixels valid, {far.mean():.1%} far; median depth {np.nanmedian(median):.3g} m; "
         f"{'sharp' if sharp else 'sparse or blurred'} outlines"
     )

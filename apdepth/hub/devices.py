@@ -2,6 +2,8 @@
 
 import torch
 
+from apdepth.errors import InputError
+
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 _DTYPES |= {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -12,11 +14,11 @@ def resolve_device(device: str | torch.device | None) -> torch.device:
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise ValueError(f"The device {str(device)!r} is not available: {str(error).splitlines()[0]}") from error
+        raise InputError(f"The device {str(device)!r} is not available: {str(error).splitlines()[0]}") from error
 
 
 def resolve_dtype(dtype: str | torch.dtype | None) -> torch.dtype:
     name = str(dtype or "float32").removeprefix("torch.")
     if name not in _DTYPES:
-        raise ValueError(f"`dtype` must be float32, float16 or bfloat16, not {name}.")
+        raise InputError(f"`dtype` must be float32, float16 or bfloat16, not {name}.")
     return _DTYPES[name]

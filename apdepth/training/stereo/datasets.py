@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from apdepth.data import load_stereo_dataset
+from apdepth.errors import InputError
 from apdepth.stereo import StereoConfig
 from apdepth.stereo.pair_survey import survey_pair, working_scale
 from apdepth.training.fingerprints import fingerprint
@@ -48,7 +49,7 @@ def labels_of(row: Row) -> np.ndarray:
 def require_fields(row: Row, needs: Needs) -> None:
     wanted = [*needs.frames, *(CAMERA_FIELDS if needs.pose else ())]
     if absent := [name for name in wanted if row.get(name) is None]:
-        raise ValueError(
+        raise InputError(
             f"The sample {row['id']} has no {', '.join(absent)}, which this objective needs. With plain pairs, use "
             "`stereo`, or `four_pass` with a temporal_weight of 0."
         )
@@ -62,9 +63,9 @@ def _open(pair_set: PairSet) -> Sequence[Row]:
     try:
         loader = pkgutil.resolve_name(pair_set.loader)
     except (ImportError, AttributeError) as error:
-        raise ValueError(f"Cannot import the loader {pair_set.loader}: {error}. Is it on PYTHONPATH?") from error
+        raise InputError(f"Cannot import the loader {pair_set.loader}: {error}. Is it on PYTHONPATH?") from error
     if not len(rows := loader(pair_set.location, **options)):
-        raise ValueError(f"{pair_set.loader} found no pairs in {pair_set.location}.")
+        raise InputError(f"{pair_set.loader} found no pairs in {pair_set.location}.")
     return rows
 
 
@@ -73,11 +74,11 @@ def _survey(location: str, rows: list[Row], needs: Needs, config: StereoConfig) 
     if not rows:
         return 0
     if needs.labels and not any(labels_of(row).any() for row in rows):
-        raise ValueError(f"The labels objective needs disparity maps, and {location} has none.")
+        raise InputError(f"The labels objective needs disparity maps, and {location} has none.")
     surveys = [survey_pair(Image.fromarray(row["left"]), Image.fromarray(row["right"])) for row in rows]
     problems = [f"In {row['id']}, {one.problem}." for row, one in zip(rows, surveys, strict=True) if one.problem]
     if 2 * len(problems) >= len(rows):
-        raise ValueError(f"{len(problems)} of {len(rows)} checked pairs of {location} are unusable. {problems[0]}")
+        raise InputError(f"{len(problems)} of {len(rows)} checked pairs of {location} are unusable. {problems[0]}")
     largest = statistics.median(one.max_disparity for one in surveys)
     working_scale(config, rows[0]["left"].shape[1::-1], largest)  # Refuses a rig that is beyond the model.
     return largest
@@ -100,5 +101,5 @@ def open_data(recipe: StereoRecipe, config: StereoConfig) -> StereoData:
     validation = {pair_set.name: _open(pair_set) for pair_set in recipe.validation_data}
     for name, rows in validation.items():
         if shared := next((row["id"] for row in rows if _digest(row) in trained_on), None):
-            raise ValueError(f"Validation must be held out, but {shared} of {name} is also trained on.")
+            raise InputError(f"Validation must be held out, but {shared} of {name} is also trained on.")
     return StereoData(training, validation, fingerprint([len(pairs.rows) for pairs in training], sorted(trained_on)))

@@ -13,7 +13,8 @@ from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from apdepth.io.progress import download_bar
+from apdepth.errors import InputError
+from apdepth.hub.progress import download_bar
 
 _WEIGHT_STEMS = ("diffusion_pytorch_model", "model", "pytorch_model")
 _WEIGHT_FORMS = ((None, "safetensors"), (None, "bin"), ("fp16", "safetensors"), ("fp16", "bin"))
@@ -50,7 +51,7 @@ class Repository:
             try:
                 return json.loads(path.read_bytes())
             except ValueError as error:
-                raise ValueError(f"{name} of {self} is not valid JSON: {error}") from error
+                raise InputError(f"{name} of {self} is not valid JSON: {error}") from error
         return None
 
     def has(self, part: str) -> bool:
@@ -75,12 +76,12 @@ def load_whole(model_class: Any, name: str, folder: Path | None, **options: Any)
     try:
         model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
     except _DAMAGED as error:
-        raise ValueError(
+        raise InputError(
             f"Cannot load {name}: {error}\nCheck that its weights are intact and fit its config."
         ) from error
     for kind in ("missing", "unexpected", "mismatched"):
         if keys := sorted(map(str, report[f"{kind}_keys"])):
-            raise ValueError(
+            raise InputError(
                 f"Cannot load {name}: {len(keys)} {kind} tensors, such as {keys[0]}. "
                 "Supply the weights that belong to its config."
             )
@@ -93,7 +94,7 @@ def read_tensors(path: Path) -> dict[str, torch.Tensor]:
         is_safetensors = path.suffix.lower() == ".safetensors"
         tensors = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
     except (*_DAMAGED, KeyError, IndexError) as error:
-        raise ValueError(f"{path} is damaged, or holds more than tensors. Download it again.") from error
+        raise InputError(f"{path} is damaged, or holds more than tensors. Download it again.") from error
     if not isinstance(tensors, dict) or not all(isinstance(value, torch.Tensor) for value in tensors.values()):
-        raise ValueError(f"{path} is not a flat state dict of tensors.")
+        raise InputError(f"{path} is not a flat state dict of tensors.")
     return tensors

@@ -2,7 +2,13 @@
 
 from importlib.util import find_spec
 
-_MODULES = {"eval": ("datasets", "cv2"), "3d": ("trimesh",), "video": ("av", "cv2"), "onnx": ("onnx", "onnxscript")}
+_MODULES = {
+    "3d": ("trimesh", "OpenEXR"),
+    "eval": ("datasets", "cv2"),
+    "onnx": ("onnx", "onnxscript"),
+    "rig": ("cv2",),
+    "video": ("av", "cv2"),
+}
 _MODULES["train"] = (*_MODULES["eval"], "pydantic", "ruamel")
 
 

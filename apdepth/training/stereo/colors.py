@@ -1,4 +1,4 @@
-"""Changes of colour and sharpness on Bx3xHxW images in 0..1, each with its own amount (B) for every image."""
+"""Changes of color and sharpness on Bx3xHxW images in 0..1, each with its own amount (B) for every image."""
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +9,7 @@ def _each(amounts: Tensor) -> Tensor:
     return amounts.view(-1, 1, 1, 1)
 
 
-def _grey(images: Tensor) -> Tensor:
+def _gray(images: Tensor) -> Tensor:
     return (images * images.new_tensor([0.2989, 0.587, 0.114]).view(3, 1, 1)).sum(1, keepdim=True)
 
 
@@ -18,7 +18,7 @@ def brightness(images: Tensor, gains: Tensor) -> Tensor:
 
 
 def contrast(images: Tensor, factors: Tensor) -> Tensor:
-    return torch.lerp(_grey(images).mean((2, 3), keepdim=True), images, _each(factors)).clamp(0, 1)
+    return torch.lerp(_gray(images).mean((2, 3), keepdim=True), images, _each(factors)).clamp(0, 1)
 
 
 def gamma(images: Tensor, powers: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ def gamma(images: Tensor, powers: Tensor) -> Tensor:
 
 
 def saturation(images: Tensor, factors: Tensor) -> Tensor:
-    return torch.lerp(_grey(images), images, _each(factors)).clamp(0, 1)
+    return torch.lerp(_gray(images), images, _each(factors)).clamp(0, 1)
 
 
 def hue(images: Tensor, turns: Tensor) -> Tensor:

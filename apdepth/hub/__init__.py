@@ -1,0 +1,1 @@
+"""Finding, loading and uploading models, in folders and on the Hub."""
