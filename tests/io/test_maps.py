@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 
-from apdepth.io.maps import read_map
+from apdepth.io.maps import read_map, read_measurements
 from tests.data.layouts import meters, save, stored
 
 
@@ -27,3 +28,10 @@ def test_pickles_and_cut_files_are_refused(tmp_path):
     for path in (save(tmp_path / "a.npy", np.array([[{}]])), cut, save(tmp_path / "c.npy", np.ones((3, 4, 5)))):
         with pytest.raises(ValueError, match=f"cannot read .*{path.name}"):
             read(path)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.pgm", "a.tif"])
+def test_the_largest_integer_is_a_hole(tmp_path, name):
+    Image.fromarray(np.array([[0, 1500], [65535, 65534]], np.uint16)).save(tmp_path / name)
+    with (tmp_path / name).open("rb") as stream:
+        np.testing.assert_allclose(read_measurements(stream, 1000, "scale"), [[0, 1.5], [0, 65.534]])

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_array_equal
+from PIL import ExifTags, Image, ImageOps
+
+from apdepth.errors import InputError
+from apdepth.io.maps import read_map
+from apdepth.io.orientation import read_orientation, upright, upright_intrinsics, upright_pixels
+
+STORED = np.full((48, 64), 4000, np.uint16)
+STORED[5:20, 8:30], STORED[30:40, 20:26] = 1500, 2500
+pytestmark = pytest.mark.parametrize("orientation", range(1, 9))
+
+
+def tagged(values, orientation):
+    image = Image.fromarray(values)
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    return image
+
+
+def read(path, **options):
+    with path.open("rb") as stream:
+        return read_map(stream, **options)
+
+
+def test_maps_pixels_and_intrinsics_turn_as_pillow_turns_a_photo(orientation):
+    numbered = np.arange(35, dtype=np.uint8).reshape(5, 7)
+    turned = upright(numbered, orientation)
+    assert_array_equal(turned, ImageOps.exif_transpose(tagged(numbered, orientation)))
+    fx, fy, cx, cy = upright_intrinsics(100, 200, 2, 1, (5, 7), orientation)
+    assert turned[int(cy), int(cx)] == numbered[1, 2]
+    assert (fx, fy) == ((100, 200) if orientation < 5 else (200, 100))
+    assert upright_pixels(np.array([[2, 1, 9]]), (5, 7), orientation).tolist() == [[cx, cy, 9]]
+
+
+def test_a_map_follows_its_own_tag(tmp_path, orientation):
+    image = tagged(STORED, orientation)
+    image.save(tmp_path / "a.png", exif=image.getexif())
+    assert read_orientation(tmp_path / "a.png") == orientation
+    for dtype in ("u2", "f8"):
+        tifffile.imwrite(tmp_path / f"{dtype}.tif", STORED.astype(dtype), extratags=[(274, "H", 1, orientation)])
+    for name in ("a.png", "u2.tif", "f8.tif"):
+        assert_array_equal(read(tmp_path / name), upright(STORED, orientation))
+
+
+@pytest.mark.parametrize("width", [48, 64])
+def test_an_untagged_map_follows_its_photo_whichever_way_it_was_saved(tmp_path, orientation, width):
+    right = upright(STORED[:, :width], orientation)
+    photo = np.dstack([right // 20] * 3).astype(np.uint8)
+    for values in (STORED[:, :width], right):
+        np.save(tmp_path / "a.npy", values)
+        assert_array_equal(read(tmp_path / "a.npy", photo=photo, orientation=orientation), right)
+    if orientation == 3:
+        with pytest.raises(InputError, match="which way up"):
+            read(tmp_path / "a.npy", photo=photo * 0, orientation=orientation)

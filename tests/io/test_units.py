@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from scipy.stats import spearmanr
+
+from apdepth.errors import InputError
+from apdepth.io import units
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "meters"),
+    [
+        (0.12, None, 0.12),
+        ("120 mm", None, 0.12),
+        ("1,2cm", "cm", 0.012),
+        (1.2, "Centimetres", 0.012),
+        ("1e2", "in", 2.54),
+    ],
+)
+def test_lengths(value, unit, meters):
+    assert units.to_meters(value, "baseline", unit) == pytest.approx(meters)
+
+
+@pytest.mark.parametrize(
+    ("value", "unit"), [("12 px", None), (1, "px"), ("1 mm", "cm"), ("1,250 mm", None), ("nan", None)]
+)
+def test_unclear_lengths_are_refused(value, unit):
+    with pytest.raises(InputError, match="baseline"):
+        units.to_meters(value, "baseline", unit)
+
+
+def test_a_scale_is_a_number_or_a_unit():
+    assert [units.parse_scale(scale) for scale in ("mm", "256", 5000, "M")] == [1000, 256, 5000, 1]
+    for scale in ("0", "px", np.inf):
+        with pytest.raises(InputError, match="units per meter"):
+            units.parse_scale(scale)
+
+
+def test_a_room_in_centimeters_passes_only_as_stated_meters():
+    room = [0, 188, 305, 398, np.nan]
+    units.require_plausible_depth(room, "it", "Say so.")
+    with pytest.raises(InputError, match=r"305 m\. Say so"):
+        units.require_plausible_depth(room, "it", "Say so.", unit_is_stated=False)
+
+
+def test_cameras_in_the_wrong_unit_are_refused():
+    units.require_plausible_focal_length(451, "fx", (400, 640))
+    units.require_plausible_baseline(0.54, "baseline")
+    units.require_plausible_baseline(120, "baseline", unit_is_stated=True)
+    for pixels, size in [(4.2, None), (50, (3000, 4000))]:
+        with pytest.raises(InputError, match="millimeters"):
+            units.require_plausible_focal_length(pixels, "fx", size)
+    for meters in (120, 7.5, 0.00012):
+        with pytest.raises(InputError, match="with its unit"):
+            units.require_plausible_baseline(meters, "baseline")
+
+
+def test_inverse_depth_is_refused_once_chance_cannot_explain_it():
+    rng = np.random.default_rng(0)
+    depth = rng.uniform(1, 5, 100).round(1)
+    predicted = depth * rng.uniform(0.8, 1.2, 100)
+    assert units.rank_correlation(depth, predicted) == pytest.approx(spearmanr(depth, predicted).statistic)
+    units.require_not_inverse(depth, predicted, "it")
+    units.require_not_inverse([2.0, 2.1], [1.1, 1.0], "it")
+    with pytest.raises(InputError, match="inverse depth"):
+        units.require_not_inverse(1 / depth, predicted, "it")
+
+
+def test_a_range_leaves_out_holes_and_sky():
+    assert units.describe_range([[0, 1.2449], [np.inf, 1883]]) == "1.24 to 1880 m"
+    assert units.describe_range(np.zeros(3)) == "no depth"
