@@ -1,33 +1,65 @@
 """One-step diffusion depth. Names load on first use, so that importing the package does not import torch."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.3.0"
 
 _HOMES = {
-    "load": "apdepth.mono.loading",
-    "optimize": "apdepth.optimization",
-    "load_prior": "apdepth.mono.priors",
+    "InputError": "apdepth.errors",
     "load_metric": "apdepth.evaluation.metric_modules",
-    "load_stereo": "apdepth.stereo.loading",
-    "match_stereo": "apdepth.stereo.matching",
+    "export_onnx": "apdepth.export",
+    "Intrinsics": "apdepth.geometry.cameras",
+    "StereoCamera": "apdepth.geometry.cameras",
     "complete_depth": "apdepth.geometry.completion",
     "fill_depth": "apdepth.geometry.completion",
-    "points_of": "apdepth.io.sparse_depth",
-    "Intrinsics": "apdepth.geometry.cameras",
+    "Surface": "apdepth.geometry.surfaces",
     "unproject": "apdepth.geometry.surfaces",
+    "read_image": "apdepth.io.images",
+    "points_of": "apdepth.io.sparse_depth",
     "write_surface": "apdepth.io.surface_files",
+    "load": "apdepth.mono.loading",
+    "ApDepthPipeline": "apdepth.mono.pipeline_apdepth",
+    "load_prior": "apdepth.mono.priors",
     "predict_tiled": "apdepth.mono.tiling",
     "predict_video": "apdepth.mono.video",
-    "export_onnx": "apdepth.export",
-    "read_image": "apdepth.io.images",
-    "ApDepthPipeline": "apdepth.mono.pipeline_apdepth",
+    "optimize": "apdepth.optimization",
+    "DepthMap": "apdepth.results.depth_map",
+    "Outputs": "apdepth.results.outputs",
+    "load_stereo": "apdepth.stereo.loading",
+    "match_stereo": "apdepth.stereo.matching",
 }
-__all__ = list(_HOMES)
 
+if TYPE_CHECKING:
+    from apdepth.errors import InputError as InputError
+    from apdepth.evaluation.metric_modules import load_metric as load_metric
+    from apdepth.export import export_onnx as export_onnx
+    from apdepth.geometry.cameras import Intrinsics as Intrinsics
+    from apdepth.geometry.cameras import StereoCamera as StereoCamera
+    from apdepth.geometry.completion import complete_depth as complete_depth
+    from apdepth.geometry.completion import fill_depth as fill_depth
+    from apdepth.geometry.surfaces import Surface as Surface
+    from apdepth.geometry.surfaces import unproject as unproject
+    from apdepth.io.images import read_image as read_image
+    from apdepth.io.sparse_depth import points_of as points_of
+    from apdepth.io.surface_files import write_surface as write_surface
+    from apdepth.mono.loading import load as load
+    from apdepth.mono.pipeline_apdepth import ApDepthPipeline as ApDepthPipeline
+    from apdepth.mono.priors import load_prior as load_prior
+    from apdepth.mono.tiling import predict_tiled as predict_tiled
+    from apdepth.mono.video import predict_video as predict_video
+    from apdepth.optimization import optimize as optimize
+    from apdepth.results.depth_map import DepthMap as DepthMap
+    from apdepth.results.outputs import Outputs as Outputs
+    from apdepth.stereo.loading import load_stereo as load_stereo
+    from apdepth.stereo.matching import match_stereo as match_stereo
+else:
+    __all__ = list(_HOMES)
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'apdepth' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'apdepth' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted([*_HOMES, "__version__"])

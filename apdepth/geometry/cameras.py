@@ -58,3 +58,24 @@ class Intrinsics:
         if not 0 < degrees < 180:
             raise InputError(f"a field of view lies between 0 and 180 degrees, not at {degrees:g}")
         return cls.centered(max(size) / 2 / float(np.tan(np.radians(degrees) / 2)), size)
+
+    def field_of_view(self, size: tuple[int, ...]) -> float:
+        """In degrees, across the longer side of an image of (height, width)."""
+        extent = size[1] / self.fx if size[1] >= size[0] else size[0] / self.fy
+        return float(np.degrees(2 * np.arctan(extent / 2)))
+
+    def resized(self, size: tuple[int, ...], new_size: tuple[int, ...]) -> "Intrinsics":
+        """For the same view at another (height, width)."""
+        down, across = new_size[0] / size[0], new_size[1] / size[1]
+        return Intrinsics(
+            self.fx * across, self.fy * down, (self.cx + 0.5) * across - 0.5, (self.cy + 0.5) * down - 0.5
+        )
+
+    def rays_at(self, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """...x3: the points at depth 1 behind those pixels, with x right, y up and z at the viewer."""
+        x, y = np.broadcast_arrays((columns - self.cx) / self.fx, (self.cy - rows) / self.fy)
+        return np.stack([x, y, np.broadcast_to(-1, x.shape)], -1, dtype=np.float32)
+
+    def rays(self, size: tuple[int, ...]) -> np.ndarray:
+        """HxWx3: `rays_at` for every pixel."""
+        return self.rays_at(np.arange(size[1]), np.arange(size[0])[:, None])

@@ -1,0 +1,186 @@
+"""The result of every prediction."""
+
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from apdepth.errors import InputError
+from apdepth.geometry.cameras import Intrinsics
+from apdepth.geometry.maps import quantiles, resize_map
+from apdepth.geometry.surfaces import MAX_VERTICES, Surface, unproject
+from apdepth.io.outputs import write_output
+from apdepth.io.png import encode_png
+from apdepth.results.outputs import Outputs, output_for
+from apdepth.results.pictures import draw
+
+if TYPE_CHECKING:
+    from apdepth.geometry.completion import Completion
+
+ASSUMED_FIELD_OF_VIEW = 60
+_NOTEBOOK_SIZE = (900, 900)
+
+
+class DepthMap:
+    """The depth of one image. Its maps are HxW arrays at the size of the upright image.
+
+    Args:
+        depth: Along the optical axis; 0, NaN and infinity are unknown. It may be smaller than `image`.
+        unit: `"m"`, or `"relative"` for depth that is right up to one scale.
+        image: The upright RGB photo.
+        camera: In pixels of `image`. By default, 60 degrees across the longer side are assumed.
+        relative: The 0..1 map, if it is not to be derived from `depth`.
+        sky: True on sky, at the size of `depth`.
+        uncertainty: The spread of `relative` between the views of an ensemble.
+        disparity_range: The disparities that are black and white in a picture; by default the map's own extremes.
+        has_true_shape: False for a model whose depth has an unknown shift as well.
+        camera_source: Where `camera` came from, for `describe`.
+        orientation: The EXIF orientation that was applied to `image`, which a sensor's map may still need.
+        time, shot: For a video frame, its seconds from the start and the number of cuts before it.
+
+    Example:
+        >>> result = DepthMap(np.array([[1.0, 2.0], [4.0, 0.0]]), "m")
+        >>> result.disparity.tolist()
+        [[1.0, 0.5], [0.25, 0.0]]
+    """
+
+    def __init__(
+        self,
+        depth: np.ndarray,
+        unit: str = "relative",
+        image: Image.Image | None = None,
+        camera: Intrinsics | None = None,
+        *,
+        relative: np.ndarray | None = None,
+        sky: np.ndarray | None = None,
+        uncertainty: np.ndarray | None = None,
+        disparity_range: tuple[float, float] | None = None,
+        has_true_shape: bool = True,
+        camera_source: str = "given",
+        orientation: int = 1,
+        time: float | None = None,
+        shot: int | None = None,
+    ) -> None:
+        depth = np.asarray(depth, np.float32)
+        sky = np.zeros(depth.shape, bool) if sky is None else np.asarray(sky, bool)
+        if unit not in ("m", "relative"):
+            raise InputError(f'the unit of a depth map is "m" or "relative", not {unit!r}')
+        if depth.ndim != 2 or not depth.size or sky.shape != depth.shape:
+            raise InputError(f"`depth` and `sky` must be HxW maps of one size, not {depth.shape} and {sky.shape}")
+        depth = np.where((depth > 0) & (depth < np.inf) & ~sky, depth, 0)
+        depth[sky] = depth.max() or 1
+        self._depth, self._sky, self._relative = depth, sky, relative
+        self._before_points: DepthMap | None = None
+        self.unit, self.image, self.uncertainty = unit, image, uncertainty
+        self.shape: tuple[int, ...] = depth.shape if image is None else (image.height, image.width)
+        self.camera = camera or Intrinsics.from_field_of_view(ASSUMED_FIELD_OF_VIEW, self.shape)
+        self.camera_source = camera_source if camera else "assumed"
+        self.disparity_range, self.has_true_shape, self.orientation = disparity_range, has_true_shape, orientation
+        self.time, self.shot = time, shot
+        self.completion: Completion | None = None
+        """After `with_points`, how well the points were met."""
+
+    @classmethod
+    def from_disparity(cls, disparity: np.ndarray, **fields: Any) -> "DepthMap":
+        """From HxW inverse depth, in which 0 is sky. `fields` are those of the constructor."""
+        with np.errstate(divide="ignore"):
+            return cls(1 / disparity, sky=disparity <= 0, **fields)
+
+    @cached_property
+    def depth(self) -> np.ndarray:
+        """float32 in `unit`. 0 is unknown, and sky has the depth of the farthest surface."""
+        if self._depth.shape == self.shape or not self._depth.all():
+            return resize_map(self._depth, self.shape, Image.Resampling.NEAREST)
+        return 1 / resize_map(1 / self._depth, self.shape)  # A plane is linear in inverse depth.
+
+    @cached_property
+    def sky(self) -> np.ndarray:
+        """True on sky, and on what is too far to tell from it."""
+        return resize_map(self._sky.astype(np.float32), self.shape) > 0.5
+
+    @cached_property
+    def disparity(self) -> np.ndarray:
+        """1 / `depth`, so that larger is nearer. It is 0 on sky and where depth is unknown."""
+        return np.divide(1, self.depth, out=np.zeros_like(self.depth), where=(self.depth > 0) & ~self.sky)
+
+    @cached_property
+    def range(self) -> tuple[float, float]:
+        """The near and far depth of the surfaces, without the outermost thousandth at each end."""
+        near, far = quantiles(self._depth[(self._depth > 0) & ~self._sky], [0.001, 0.999])
+        return near, far
+
+    @property
+    def relative(self) -> np.ndarray:
+        """float32 from 0 (near) to 1 (far), as the pipeline's `prediction`."""
+        if self._relative is None:
+            near, far = self.range
+            scaled = (self.depth - near) / max(far - near, 1e-6)
+            self._relative = np.where(self.depth > 0, scaled.clip(0, 1), 1)
+        return self._relative
+
+    def with_points(self, points: Any) -> "DepthMap":
+        """The same scene in meters, from Nx3 measured (x, y, meters). No model runs, and earlier points are dropped."""
+        from apdepth.geometry.completion import complete_depth  # SciPy's spatial module is slow to import.
+
+        start = self._before_points or self
+        completion = complete_depth(start.relative, points, self.image)
+        kept = ("relative", "uncertainty", "camera_source", "orientation", "time", "shot")
+        fields = {name: getattr(start, name) for name in kept}
+        result = DepthMap(completion.depth, "m", self.image, self.camera, sky=np.isinf(completion.depth), **fields)
+        result.completion, result._before_points = completion, start
+        return result
+
+    def picture(self, output: str = "depth_colored", color_map: str = "Spectral", scale: bool = False) -> Image.Image:
+        """One output as an image.
+
+        Args:
+            output: `"depth_colored"` (near is red) or `"depth_bw"` (16 bits, black near).
+            color_map: A matplotlib color map.
+            scale: Color by `depth`, and add a labeled color bar below the picture.
+        """
+        return draw(self, output, color_map, scale)
+
+    def points(self) -> np.ndarray:
+        """HxWx3 positions in `unit`: x right, y up and z at the viewer. NaN on sky and where depth is unknown."""
+        return self.camera.rays(self.shape) * np.where(self.disparity > 0, self.depth, np.nan)[..., None]
+
+    def colors(self) -> Image.Image:
+        """The photo, or without one the colored depth."""
+        return self.picture() if self.image is None else self.image
+
+    def mesh(self, max_vertices: int = MAX_VERTICES) -> Surface:
+        """Triangles in the axes of `points`."""
+        return unproject(np.where(self.sky, 0, self.depth), np.asarray(self.colors()), self.camera, max_vertices)
+
+    def save(self, path: str | PathLike[str], output: str | None = None, **options: Any) -> None:
+        """Write one file.
+
+        Args:
+            path: Its suffix chooses the output: `.png` the color picture, `.npy` `depth`, `.glb` and `.ply` a mesh.
+            output: Another output of that format, such as `"point_cloud"`.
+            options: `color_map` or `max_vertices`.
+        """
+        path = Path(path)
+        output, suffix = output_for(path, output), path.suffix.lower()[1:]
+        surface = {output: suffix} if output in ("mesh", "point_cloud") else {}
+        write_output(path, Outputs((), **surface, **options).encode(self, output))
+
+    def describe(self) -> str:
+        """One line that says what the numbers mean, and what was assumed."""
+        near, far = self.range
+        if self.unit == "m":
+            values = f"meters, from {near:.4g} to {far:.4g}"
+        else:
+            values = f"relative depth, with an unknown scale{'' if self.has_true_shape else ' and shift'}"
+        return f"{values}; field of view {self.camera.field_of_view(self.shape):.0f} degrees, {self.camera_source}"
+
+    def __repr__(self) -> str:
+        return f"DepthMap({self.shape[1]}x{self.shape[0]}: {self.describe()})"
+
+    def _repr_png_(self) -> bytes:
+        picture = self.picture(scale=self.unit == "m")
+        picture.thumbnail(_NOTEBOOK_SIZE)
+        return encode_png(picture, self.describe())

@@ -1,0 +1,118 @@
+"""The named outputs of a depth map, and their files."""
+
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from apdepth.errors import InputError
+from apdepth.extras import require_extra
+from apdepth.geometry.surfaces import MAX_VERTICES
+from apdepth.io.color import colorize
+from apdepth.io.png import encode_png
+from apdepth.io.surface_files import encode_surface
+
+if TYPE_CHECKING:
+    from apdepth.results.depth_map import DepthMap
+
+
+class Output(NamedTuple):
+    ending: str
+    meaning: str
+
+
+OUTPUTS = {
+    "depth_npy": Output(".npy", "relative depth: 0 near, 1 far, with an unknown scale and shift"),
+    "depth_bw": Output(".png", "relative depth: 0 near, 65535 far, with an unknown scale and shift"),
+    "depth_colored": Output("_colored.png", "relative depth, as colors"),
+    "depth": Output(".npy", "depth along the optical axis: in meters if any were measured, else up to one scale"),
+    "uncertainty": Output(".npy", "the standard deviation of relative depth between the views of an ensemble"),
+    "depth_m": Output(".npy", "meters along the optical axis; each .json has the range and the residual at the points"),
+    "point_cloud": Output(".ply", "meters, or depth up to one scale: each file's header says which"),
+    "mesh": Output(".glb", "meters, or depth up to one scale: each file's header says which"),
+}
+DEFAULT_OUTPUTS = ("depth_npy", "depth_bw", "depth_colored")
+_SURFACES = ("point_cloud", "mesh")
+_BY_SUFFIX = {".png": "depth_colored", ".npy": "depth", ".ply": "mesh", ".glb": "mesh"}
+
+
+def _require_known(name: str) -> None:
+    if name not in OUTPUTS:
+        raise InputError(f"{name!r} is not an output. Choose from {', '.join(OUTPUTS)}.")
+
+
+def output_for(path: Path, output: str | None) -> str:
+    """The output that a file of this name holds: the given one if it fits the suffix, or else the usual one."""
+    suffix = path.suffix.lower()
+    if suffix not in _BY_SUFFIX:
+        raise InputError(f"cannot save depth as {path.name}. Use one of {', '.join(_BY_SUFFIX)}.")
+    output = output or _BY_SUFFIX[suffix]
+    _require_known(output)
+    if not (suffix in (".ply", ".glb") if output in _SURFACES else OUTPUTS[output].ending.endswith(suffix)):
+        raise InputError(f"{output} is saved as {OUTPUTS[output].ending[-4:]}, not as {suffix}")
+    return output
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Which files a result gets, and how they are made.
+
+    Attributes:
+        names: Keys of `OUTPUTS`.
+        point_cloud, mesh: `"ply"` or `"glb"` adds that output in that format.
+        max_vertices: For each of those.
+    """
+
+    names: Sequence[str] = DEFAULT_OUTPUTS
+    color_map: str = "Spectral"
+    point_cloud: str | None = None
+    mesh: str | None = None
+    max_vertices: int = MAX_VERTICES
+
+    def __post_init__(self) -> None:  # A bad choice fails here, before any work.
+        names = [self.names] if isinstance(self.names, str) else list(self.names)
+        names += [name for name in _SURFACES if getattr(self, name)]
+        object.__setattr__(self, "names", tuple(dict.fromkeys(names)))
+        for name in self.names:
+            _require_known(name)
+            if name in _SURFACES:
+                require_extra("3d")
+                output_for(Path(name + self._ending(name)), name)
+        if "depth_colored" in self.names:
+            colorize(np.zeros((1, 1)), color_map=self.color_map)
+
+    def _ending(self, output: str) -> str:
+        chosen = getattr(self, output) if output in _SURFACES else None
+        return f".{chosen}" if chosen else OUTPUTS[output].ending
+
+    def paths(self, name: str | Path) -> dict[str, Path]:
+        """Where each output of the input `name` goes, relative to the output folder."""
+        return {output: Path(output, f"{name}_pred{self._ending(output)}") for output in self.names}
+
+    def contents(self, result: "DepthMap", name: str | Path) -> dict[Path, bytes]:
+        """All the files of a result, by relative path."""
+        paths = self.paths(name)
+        files = {path: self.encode(result, output) for output, path in paths.items()}
+        if "depth_m" in paths and result.completion:
+            record = json.dumps({"values": "meters", **result.completion.figures()}, indent=2) + "\n"
+            files[paths["depth_m"].with_suffix(".json")] = record.encode()
+        return files
+
+    def encode(self, result: "DepthMap", output: str) -> bytes:
+        """The file of one output."""
+        if output in _SURFACES:
+            surface = result.mesh(self.max_vertices)
+            return encode_surface(surface, self._ending(output), output == "mesh", result.describe())
+        if self._ending(output).endswith(".png"):
+            return encode_png(result.picture(output, self.color_map), OUTPUTS[output].meaning)
+        if output == "uncertainty" and result.uncertainty is None:
+            raise InputError("uncertainty needs an ensemble of two or more views")
+        if output == "depth_m" and result.unit != "m":
+            raise InputError("depth_m needs a measured distance or a stereo calibration")
+        stream = io.BytesIO()
+        np.save(stream, getattr(result, {"depth_npy": "relative", "depth_m": "depth"}.get(output, output)))
+        return stream.getvalue()

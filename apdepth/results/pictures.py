@@ -1,0 +1,49 @@
+"""Pictures of a depth map."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from apdepth.errors import InputError
+from apdepth.io.color import colorize
+
+if TYPE_CHECKING:
+    from apdepth.results.depth_map import DepthMap
+
+
+def draw(result: "DepthMap", output: str, color_map: str, scale: bool) -> Image.Image:
+    if output == "depth_colored":
+        return _with_color_bar(result, color_map) if scale else colorize(result.relative, color_map=color_map)
+    if scale:
+        raise InputError(f"only depth_colored has a color scale, and {output} has none")
+    if output == "depth_bw":
+        return _sixteen_bits(result.relative)
+    raise InputError(f"{output!r} is not a picture. Choose depth_colored or depth_bw.")
+
+
+def _sixteen_bits(values: np.ndarray) -> Image.Image:
+    return Image.fromarray((values.clip(0, 1) * 65535).astype(np.uint16))
+
+
+def _with_color_bar(result: "DepthMap", color_map: str) -> Image.Image:
+    """The scale is logarithmic, so that a street's foreground has as many colors as its distance."""
+    height, width = result.shape
+    near = result.range[0] or 1
+    far = max(result.range[1], 1.01 * near)
+    is_unknown = result.depth == 0
+    colors = colorize(np.log(np.where(is_unknown, near, result.depth)), np.log(near), np.log(far), color_map)
+    colors.paste("black", mask=Image.fromarray(is_unknown))
+
+    text_height = max(10, round(max(width, height) / 40))
+    picture = Image.new("RGB", (width, height + round(2.8 * text_height)), "white")
+    picture.paste(colors)
+    bar = np.tile(np.linspace(0, 1, width), (text_height, 1))
+    picture.paste(colorize(bar, color_map=color_map), (0, height + text_height // 3))
+    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(text_height)
+    for share in np.linspace(0, 1, min(7, max(2, width // (7 * text_height)))):
+        x, y = share * (width - 1), height + 4 * text_height // 3
+        label = f"{float(f'{near * (far / near) ** share:.3g}'):g}{' m' if result.unit == 'm' else ''}"
+        pen.line([x, y - text_height // 2, x, y], "black")
+        pen.text((x, y), label, "black", font, anchor={0: "la", 1: "ra"}.get(share, "ma"))
+    return picture
