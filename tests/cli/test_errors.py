@@ -1,0 +1,38 @@
+import errno
+
+import numpy as np
+import pytest
+import torch
+from safetensors import SafetensorError
+
+from apdepth.cli.errors import plain_errors
+from apdepth.errors import InputError
+
+
+def fail(error, cause=None):
+    raise error from cause
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (lambda: fail(InputError("no such color: out of memory")), "error: no such color"),
+        (lambda: fail(FileNotFoundError(errno.ENOENT, "No such file", "out of memory.jpg")), "No such file"),
+        (lambda: torch.empty(2**55), "out of memory. Lower the resolution"),
+        (lambda: np.empty(2**55), "out of memory. Lower the resolution"),
+        (lambda: fail(torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")), "memory on the GPU"),
+        (lambda: fail(OSError(errno.ENOSPC, "No space left on device", "a.npy")), r"disk is full \(a.npy\)"),
+        (lambda: fail(OSError("307200 requested and 49968 written")), "disk is full"),
+        (lambda: fail(SafetensorError("I/O error: No space left on device (os error 28)")), "disk is full"),
+        (lambda: fail(RuntimeError("generation failed"), OSError(errno.EDQUOT, "quota")), "disk is full"),
+    ],
+)
+def test_a_failure_that_is_no_bug_is_one_message(action, message):
+    with pytest.raises(SystemExit, match=message), plain_errors():
+        action()
+
+
+@pytest.mark.parametrize("error", [ValueError("shapes differ"), KeyError("x"), RuntimeError("size mismatch")])
+def test_a_bug_keeps_its_traceback(error):
+    with pytest.raises(type(error)), plain_errors():
+        raise error
