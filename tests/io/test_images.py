@@ -1,13 +1,19 @@
+import http.server
+import threading
+import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import tifffile
+import torch
 from numpy.testing import assert_array_equal
 from PIL import ExifTags, Image
 
-from apdepth.io import images
-from apdepth.io.images import read_image
+from apdepth.errors import InputError
+from apdepth.io import downloads, images
+from apdepth.io.images import load_image, load_images, read_image
 
 PHOTO = Image.open(Path(__file__).parents[2] / "examples" / "coffee.jpg").resize((96, 64))
 RGB, GRAY = np.asarray(PHOTO), np.asarray(PHOTO.convert("L"))
@@ -35,6 +41,16 @@ def test_orientation(tmp_path, suffix, orientation):
     quality = {} if suffix == ".tiff" else {"quality": 95}
     PHOTO.transpose(STORED[orientation]).save(tmp_path / f"a{suffix}", exif=exif.tobytes(), **quality)
     assert difference(tmp_path / f"a{suffix}", RGB) < 5
+    assert load_image(tmp_path / f"a{suffix}").orientation == orientation
+
+
+def test_the_focal_length_comes_with_the_photo(tmp_path):
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.FocalLengthIn35mmFilm] = 36
+    PHOTO.save(tmp_path / "a.jpg", exif=exif)
+    with Image.open(tmp_path / "a.jpg") as opened:
+        assert load_image(tmp_path / "a.jpg").focal_length == load_image(opened).focal_length == pytest.approx(96)
+    assert load_image(RGB).focal_length is None
 
 
 @pytest.mark.parametrize(
@@ -90,12 +106,100 @@ def test_a_cut_file_is_named(tmp_path, suffix, kept):
     path = tmp_path / f"cut{suffix}"
     PHOTO.save(path)
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept)])
-    with pytest.raises(ValueError, match=f"cut{suffix}"):
+    with pytest.raises(InputError, match=f"cut{suffix}"):
         read_image(path)
 
 
 def test_the_pixel_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 1000)
     PHOTO.save(tmp_path / "a.png")
-    with pytest.raises(ValueError, match="limit"):
+    with pytest.raises(InputError, match="limit"):
         read_image(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("picture", [GRAY, RGB], ids=["gray", "color"])
+@pytest.mark.parametrize("suffix", [".png", ".tiff", ".pnm"])
+def test_sensor_bits_in_a_16_bit_file_give_the_8_bit_picture(tmp_path, suffix, picture, bits):
+    samples = np.round(picture * ((2**bits - 1) / 255)).astype(np.uint16)
+    cv2.imwrite(tmp_path / f"a{suffix}", samples[..., ::-1] if samples.ndim == 3 else samples)
+    assert difference(tmp_path / f"a{suffix}", picture) == 0
+    with Image.open(tmp_path / f"a{suffix}") as opened:
+        assert difference(opened, picture) == difference(opened, picture) == 0
+
+
+def test_12_bit_color_with_alpha_and_an_orientation(tmp_path):
+    stored = np.asarray(PHOTO.transpose(STORED[6])).astype(np.uint16) << 4
+    samples = np.dstack([stored, np.full_like(stored[..., 0], 65535)])
+    tag = (ExifTags.Base.Orientation, "H", 1, 6)
+    tifffile.imwrite(tmp_path / "a.tif", samples, photometric="rgb", extrasamples=["unassalpha"], extratags=[tag])
+    assert difference(tmp_path / "a.tif", RGB) == 0
+
+
+def test_a_dark_16_bit_picture_stays_dark(tmp_path):
+    samples = (GRAY // 32).astype(np.uint16) * 257
+    Image.fromarray(samples).save(tmp_path / "a.png")
+    assert difference(tmp_path / "a.png", GRAY // 32) == difference(samples, GRAY // 32) == 0
+
+
+def test_the_views_of_a_pair_are_scaled_alike(tmp_path):
+    left = (GRAY // 8).astype(np.uint16) << 4
+    right = left.copy()
+    right[0, 0] = 4095
+    for name, samples in (("left.png", left), ("right.png", right)):
+        Image.fromarray(samples).save(tmp_path / name)
+    for view in load_images([tmp_path / "left.png", tmp_path / "right.png"]):
+        assert_array_equal(np.asarray(view.image)[1:, :, 0], GRAY[1:] // 8)
+
+
+@pytest.mark.parametrize(
+    "values", [RGB / 255, RGB.astype(np.int64), RGB.astype(np.uint16) * 257, torch.tensor(RGB).permute(2, 0, 1) / 255]
+)
+def test_arrays_and_tensors_in_their_stated_range(values):
+    assert difference(values, RGB) == 0
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (RGB.astype(np.float32), "must lie in 0..1"),
+        (np.pad([[200.0]], 9, constant_values=1.5), "must lie in 0..1"),
+        (RGB / 127.5 - 1, "must lie in 0..1"),
+        (RGB.astype(np.int32) * 4, "must lie in 0..255"),
+        (RGB.astype(np.uint16) << 4, "4095 for 12 bits"),
+    ],
+)
+def test_the_range_of_an_array_is_never_guessed(values, message):
+    with pytest.raises(InputError, match=message):
+        read_image(values)
+
+
+@pytest.fixture
+def site(tmp_path):
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.path == "/slow":
+                return time.sleep(0.5)
+            super().do_GET()
+
+        def log_message(self, *_):
+            pass
+
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), lambda *given: Handler(*given, directory=tmp_path))
+    threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    yield f"http://127.0.0.1:{server.server_port}"
+    server.shutdown()
+    server.server_close()
+
+
+def test_a_url_within_its_limits(tmp_path, site, monkeypatch):
+    PHOTO.save(tmp_path / "café 1.png")
+    assert difference(f"{site}/café 1.png", RGB) == difference(f"{site}/caf%C3%A9%201.png?v=2", RGB) == 0
+    monkeypatch.setattr(downloads, "DOWNLOAD_SECONDS", 0.3)
+    with pytest.raises(InputError, match="timed out"):
+        read_image(f"{site}/slow")
+    monkeypatch.undo()
+    monkeypatch.setattr(downloads, "MAX_DOWNLOAD_BYTES", 1000)
+    for path, message in (("café 1.png", "limit"), ("missing.png", "404"), ("", "not an image")):
+        with pytest.raises(InputError, match=message):
+            read_image(f"{site}/{path}")

@@ -17,7 +17,6 @@ FORMS = {
     "list": lambda image: [image],
     "batch": lambda image: image[None],
     "float array": lambda image: image / 255,
-    "float array to 255": lambda image: image.astype(np.float32),
     "16-bit array": lambda image: image.astype(np.uint16) * 257,
     "reversed view": lambda image: image[..., ::-1].copy()[..., ::-1],
     "tensor": lambda image: torch.tensor(image).permute(2, 0, 1),
