@@ -73,12 +73,7 @@ def _decode(row: Sample) -> Sample:
 
 DEPTH = Task(
     name="depth",
-    roles={
-        "image": ("image", "images", "rgb", "img", "imgs", "color", "colour", "photo", "photos", "file_name"),
-        "depth": ("depth", "depths", "depth_map", "depth_maps", "sync_depth", "gt", "ground_truth"),
-        "valid": ("valid", "mask", "masks", "depth_mask", "valid_mask"),
-        "far": ("far_mask",),
-    },
+    roles=("image", "depth", "valid", "far"),
     required=("image", "depth"),
     photos=("image",),
     numbers=("depth_scale", "max_depth"),

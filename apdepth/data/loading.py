@@ -75,7 +75,7 @@ def _open_files(
         return samples
     lines = listed_lines(split_list)
     if max(len(paths) for _, paths in lines) > 1 and (source or not root.locate(METADATA_FILE)):
-        columns = source.list_columns if source else [f"{role}_file" for role in list(task.roles)[:3]]
+        columns = source.list_columns if source else [f"{role}_file" for role in task.roles[:3]]
         samples = listed_samples(split_list, lines, columns)
         # Marigold's Hypersim lists are relative to the folder of their split.
         if split and not root.locate(samples[0][task.main_file]) and root.locate(f"{split}/{lines[0][1][0]}"):

@@ -8,6 +8,7 @@ from typing import Any
 from apdepth.data.task import Sample, Task
 from apdepth.errors import InputError
 from apdepth.io.lists import clean_path, read_json_lines
+from apdepth.io.pairing import ROLE_WORDS
 from apdepth.io.roots import Root
 
 METADATA_FILE = "metadata.jsonl"
@@ -53,9 +54,14 @@ def _to_sample(record: dict[str, Any], fields: dict[str, str], task: Task) -> Sa
 def read_metadata(root: Root, name: str, task: Task) -> list[Sample]:
     """The samples of the metadata file `name`, with paths relative to `root`."""
     fields = {_plain(field): field for field in ("id", "source", "split", "includes_occluded", *task.numbers)}
-    for role, words in task.roles.items():
+    for role in task.roles:
         # `gt` tells how the ground truth was made, and `<column>_file_name` is how `datasets` names files.
-        keys = [word + ending for word in words if word != "gt" for ending in ("", "_file_name", "_file", "_path")]
+        keys = [
+            word + ending
+            for word in ROLE_WORDS[role]
+            if word != "gt"
+            for ending in ("", "_file_name", "_file", "_path")
+        ]
         fields |= dict.fromkeys(map(_plain, keys), f"{role}_file")
     if task.name == "stereo":
         fields["calibration"] = "calibration_file"

@@ -51,15 +51,7 @@ def _decode(row: Sample) -> Sample:
 
 STEREO = Task(
     name="stereo",
-    roles={
-        "left": ("left", "im0", "cam0", "image_2", "image_02", "left_image", "left_images"),
-        "right": ("right", "im1", "cam1", "image_3", "image_03", "right_image", "right_images"),
-        "disparity": ("disparity", "disparities", "disp", "disp0", "disp0gt", "gt", "ground_truth"),
-        "valid": ("valid", "mask", "masks", "valid_mask"),
-        "visible": ("visible", "nocc", "nocc_mask", "mask0nocc"),
-        "left_next": ("left_next",),
-        "right_next": ("right_next",),
-    },
+    roles=("left", "right", "disparity", "valid", "visible", "left_next", "right_next"),
     required=("left", "right"),
     photos=("left", "right", "left_next", "right_next"),
     numbers=("disparity_scale", *CAMERA_FIELDS),

@@ -8,6 +8,7 @@ from datasets import Dataset, Image, load_dataset
 from apdepth.data.index import LABELS, RowDecoder
 from apdepth.data.task import FORMAT_COLUMN, FORMAT_VERSION, Sample, Task
 from apdepth.errors import InputError
+from apdepth.io.pairing import ROLE_WORDS
 from apdepth.io.roots import NamedBytes
 
 
@@ -45,8 +46,8 @@ def open_stored(location: str, split: str | None, task: Task, constants: Sample)
     pictures = [name for name, feature in dataset.features.items() if isinstance(feature, Image)]
     columns = {
         column: role
-        for role, words in task.roles.items()
-        if (column := next((word for word in (role, *words) if word in pictures), None))
+        for role in task.roles
+        if (column := next((word for word in (role, *ROLE_WORDS[role]) if word in pictures), None))
     }
     if absent := [role for role in task.required if role not in columns.values()]:
         raise InputError(

@@ -15,8 +15,7 @@ Sample = dict[str, Any]
 class Task:
     """
     Attributes:
-        roles: For each kind of file, the words that name it in folders, file names, metadata and columns. The first
-            role is the main image, and the first three are the order of the paths in a user's list.
+        roles: The kinds of file. The first is the main image, and the first three are the order in a user's list.
         required: The roles that every sample has.
         photos: The roles that are pictures and not maps.
         numbers: The numeric fields that `metadata.jsonl` may give. The first is the scale of the stored maps.
@@ -25,7 +24,7 @@ class Task:
     """
 
     name: str
-    roles: Mapping[str, tuple[str, ...]]
+    roles: tuple[str, ...]
     required: tuple[str, ...]
     photos: tuple[str, ...]
     numbers: tuple[str, ...]

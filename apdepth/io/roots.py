@@ -3,7 +3,7 @@
 import io
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
@@ -44,17 +44,31 @@ def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in ancestors:  # Linked folders are followed, but not in a circle.
-        return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if _is_clutter(entry.name):
-                continue
-            if entry.is_dir():
-                yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
-            else:
-                yield prefix + entry.name
+def walk_files(
+    folder: Path, skip: Callable[[Path], bool] | None = None, on_error: Callable[[OSError], None] | None = None
+) -> Iterator[str]:
+    """The files below `folder` but the hidden ones, as relative paths with `/`, sorted within each folder.
+
+    Subfolders for which `skip` is true are left out. One that cannot be listed raises, or is passed to `on_error`.
+    """
+
+    def walk(path: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
+        if (real := path.resolve()) in ancestors:  # Linked folders are followed, but not in a circle.
+            return
+        try:
+            entries = sorted((entry.name, entry.is_dir()) for entry in os.scandir(path) if not _is_clutter(entry.name))
+        except OSError as error:
+            if on_error is None:
+                raise
+            on_error(error)
+            return
+        for name, is_folder in entries:
+            if not is_folder:
+                yield prefix + name
+            elif not (skip and skip(path / name)):
+                yield from walk(path / name, f"{prefix}{name}/", ancestors | {real})
+
+    return walk(folder, "", frozenset())
 
 
 class Root:
@@ -74,7 +88,7 @@ class Root:
     def names(self) -> list[str]:
         """Every file but the hidden ones, sorted."""
         if self._members is None:
-            return sorted(_walk(str(self), "", frozenset()))
+            return sorted(walk_files(self.path))
         return sorted(name for name in self._members if not any(map(_is_clutter, name.split("/"))))
 
     def locate(self, name: str) -> FileSpan | None:

@@ -1,33 +1,17 @@
-"""Pairs the photos of a left and a right folder by name, and never by order: one gap would shift all later pairs."""
+"""The pairs of photos in a left and a right folder."""
 
-import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from apdepth.errors import InputError
+from apdepth.io.pairing import pair_names
 from apdepth.io.photo_search import Photo, find_photos
-
-_SIDE = re.compile(r"left|right|(?<![a-z])(?:[lr](?![a-z])|(?:im|cam)[01](?!\d))")
 
 
 @dataclass(frozen=True)
 class PhotoPair:
     left: Photo
     right: Photo
-
-
-def _folded(photo: Photo) -> str:
-    return unicodedata.normalize("NFC", photo.name.as_posix()).casefold()
-
-
-def _unique(photos: set[Photo], key: Callable[[Photo], str]) -> dict[str, Photo]:
-    groups = defaultdict(list)
-    for photo in photos:
-        groups[key(photo)].append(photo)
-    return {name: group[0] for name, group in groups.items() if len(group) == 1}
 
 
 def find_pairs(left: Path, right: Path, output_dir: Path) -> tuple[list[PhotoPair], list[str]]:
@@ -42,17 +26,13 @@ def find_pairs(left: Path, right: Path, output_dir: Path) -> tuple[list[PhotoPai
     if len({folder.resolve() for folder in (left, right, output_dir)}) < 3:
         raise InputError("the left images, the right images and the results each need a folder of their own")
 
-    alone, pairs = (set(lefts), set(rights)), []
-    keys: list[Callable[[Photo], str]] = [lambda photo: str(photo.name), _folded, lambda p: _SIDE.sub("", _folded(p))]
-    for key in keys:
-        by_left, by_right = (_unique(side, key) for side in alone)
-        for name in by_left.keys() & by_right.keys():
-            pairs.append(PhotoPair(by_left[name], by_right[name]))
-            alone[0].remove(by_left[name])
-            alone[1].remove(by_right[name])
-    unpaired = sorted(
+    by_left = {photo.path.relative_to(left).as_posix(): photo for photo in lefts}
+    by_right = {photo.path.relative_to(right).as_posix(): photo for photo in rights}
+    partners = pair_names(list(by_left), list(by_right), ("left", "right"))
+    pairs = [PhotoPair(by_left.pop(one), by_right.pop(other)) for one, other in partners.items()]
+    unpaired = [
         f"{photo.path} has no partner of the same name in {other}"
-        for side, other in zip(alone, (right, left), strict=True)
-        for photo in side
-    )
-    return sorted(pairs, key=lambda pair: pair.left.name), left_problems + right_problems + unpaired
+        for alone, other in ((by_left, right), (by_right, left))
+        for photo in alone.values()
+    ]
+    return pairs, left_problems + right_problems + unpaired

@@ -48,7 +48,7 @@ def test_unpaired_and_ambiguous_files_are_named(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"no depth file of a matching name: rgb/b\.png"):
         load_depth_dataset(tmp_path)
     save(tmp_path / "rgb/a.jpg", photo())
-    with pytest.raises(ValueError, match=r"both rgb/a\.jpg and rgb/a\.png"):
+    with pytest.raises(FileNotFoundError, match=r"matching name: rgb/a\.jpg, rgb/b\.png"):
         load_depth_dataset(tmp_path)
 
 

@@ -1,0 +1,83 @@
+"""Which files belong together. Files pair by name and never by order: one gap would shift all later pairs."""
+
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+
+ROLE_WORDS = {
+    "image": ("image", "images", "rgb", "img", "imgs", "color", "colour", "photo", "photos", "file_name"),
+    "depth": ("depth", "depths", "depth_map", "depth_maps", "sync_depth", "gt", "ground_truth"),
+    "valid": ("valid", "mask", "masks", "depth_mask", "valid_mask"),
+    "far": ("far_mask",),
+    "left": ("left", "l", "im0", "cam0", "image_2", "image_02", "left_image", "left_images"),
+    "right": ("right", "r", "im1", "cam1", "image_3", "image_03", "right_image", "right_images"),
+    "disparity": ("disparity", "disparities", "disp", "disp0", "disp0gt", "gt", "ground_truth"),
+    "visible": ("visible", "nocc", "nocc_mask", "mask0nocc"),
+    "left_next": ("left_next",),
+    "right_next": ("right_next",),
+}
+"""The words that say what a file is, in the names of folders, files, metadata keys and columns."""
+
+_SEPARATORS = re.compile(r"[_\-. ]+")
+
+
+def word_pattern(words: Iterable[str]) -> str:
+    """Matches any of `words` in a file's name. KITTI's `image_2` is a folder; a file of that name is image number 2."""
+    longest_first = sorted(words, key=len, reverse=True)
+    return "|".join(rf"{word}(?!\d)" if word[-1].isdigit() else word for word in longest_first if "image_" not in word)
+
+
+def _folded(name: str) -> str:
+    """Many file systems ignore letter case, and how an accent is composed."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _without_words(words: set[str]) -> Callable[[str], str]:
+    sides = "|left|right" if "left" in words else ""  # These also stand inside words, as in leftImg8bit.
+    pattern = re.compile(rf"(?<![a-z])(?:{word_pattern(words)})(?![a-z]){sides}")
+
+    @cache
+    def strip(part: str) -> str:
+        return _SEPARATORS.sub("_", pattern.sub("_", part)).strip("_")
+
+    def without_words(name: str) -> str:
+        *folders, stem = _folded(posixpath.splitext(name)[0]).split("/")
+        return "/".join([*filter(None, (strip(folder) for folder in folders if folder not in words)), strip(stem)])
+
+    return cache(without_words)
+
+
+def _unique(names: Iterable[str], key: Callable[[str], object]) -> dict[object, str]:
+    groups = defaultdict(list)
+    for name in names:
+        groups[key(name)].append(name)
+    return {value: group[0] for value, group in groups.items() if len(group) == 1}
+
+
+def pair_names(
+    first: Sequence[str], second: Sequence[str], roles: Iterable[str] = ("image", "depth")
+) -> dict[str, str]:
+    """Each of `first` that has a partner in `second`, with that partner. Names are relative paths with `/`.
+
+    Partners have the same name; or else differ only in letter case and extension; or else also in the words of `roles`.
+    A name that could go with several others is left out.
+
+    >>> pair_names(["rgb/a.jpg", "b_rgb.jpg", "c.jpg"], ["B-depth.npy", "depth/a.png"])
+    {'rgb/a.jpg': 'depth/a.png', 'b_rgb.jpg': 'B-depth.npy'}
+    """
+    without_words = _without_words({word for role in roles for word in ROLE_WORDS[role]})
+    keys: list[Callable[[str], object]] = [
+        str,
+        lambda name: _folded(posixpath.splitext(name)[0]),
+        without_words,
+        lambda name: (without_words(name), posixpath.splitext(name)[1].lower()),
+    ]
+    pairs: dict[str, str] = {}
+    for key in keys:
+        by_second = _unique(set(second).difference(pairs.values()), key)
+        by_first = _unique(set(first).difference(pairs), key) if by_second else {}
+        pairs |= {name: by_second[value] for value, name in by_first.items() if value in by_second}
+    return {name: pairs[name] for name in first if name in pairs}

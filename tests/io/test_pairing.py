@@ -1,0 +1,54 @@
+import random
+
+import pytest
+
+from apdepth.data import load_stereo_dataset
+from apdepth.io.pairing import pair_names
+from apdepth.io.roots import walk_files
+from apdepth.stereo.pairing import find_pairs
+from tests.data.layouts import photo, save
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ("{}.png", "{}.png"),
+        ("IMG_{}.PNG", "img_{}.jpg"),
+        ("left{}.png", "right{}.png"),
+        ("{}_L.png", "{}-R.png"),
+        ("cam0_{}.png", "cam1_{}.png"),
+        ("image_{}.png", "image_{}.png"),
+        ("city_{}_leftImg8bit.png", "city_{}_rightImg8bit.png"),
+        ("Küche {}.png", "Ku\u0308che {}.png"),
+    ],
+)
+def test_the_command_and_the_loader_pair_alike(tmp_path, left, right):
+    for number in (2, 3, 20):
+        save(tmp_path / "left" / left.format(number), photo(name=str(number)))
+        save(tmp_path / "right" / right.format(number), photo(name=str(number)))
+    pairs, problems = find_pairs(tmp_path / "left", tmp_path / "right", tmp_path / "out")
+    assert not problems
+    assert {(pair.left.path.name, pair.right.path.name) for pair in pairs} == {
+        (left.format(number), right.format(number)) for number in (2, 3, 20)
+    }
+    rows = list(load_stereo_dataset(tmp_path))
+    assert len(rows) == 3 and all(abs(row["left"].mean() - row["right"].mean()) < 1 for row in rows)
+
+
+def test_a_gap_never_shifts_a_pair():
+    rng = random.Random(0)
+    for _ in range(50):
+        first, second = (set(rng.sample(range(12), 8)) for _ in range(2))
+        pairs = pair_names([f"image_{n}.png" for n in first], [f"Image_{n}_r.jpg" for n in second], ("left", "right"))
+        assert pairs == {f"image_{n}.png": f"Image_{n}_r.jpg" for n in first & second}
+
+
+def test_an_ambiguous_name_is_left_out():
+    assert pair_names(["a.jpg", "a.heic", "b.jpg"], ["a_depth.png", "b_depth.png"]) == {"b.jpg": "b_depth.png"}
+
+
+def test_the_walker_skips_hidden_files_and_loops(tmp_path):
+    for name in ("b.png", "a/c.png", ".hidden/d.png", "out/e.png"):
+        save(tmp_path / name, b"")
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    assert list(walk_files(tmp_path, skip=lambda folder: folder.name == "out")) == ["a/c.png", "b.png"]
