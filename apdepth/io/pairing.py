@@ -3,6 +3,7 @@
 import posixpath
 import re
 import unicodedata
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
@@ -22,6 +23,7 @@ ROLE_WORDS = {
 """The words that say what a file is, in the names of folders, files, metadata keys and columns."""
 
 _SEPARATORS = re.compile(r"[_\-. ]+")
+_TIMESTAMP = re.compile(r"(?<![\d.])(?:\d+\.\d+|[1-9]\d{9}(?:\d{3}){1,3})(?!\.?\d)")
 
 
 def word_pattern(words: Iterable[str]) -> str:
@@ -81,3 +83,37 @@ def pair_names(
         by_first = _unique(set(first).difference(pairs), key) if by_second else {}
         pairs |= {name: by_second[value] for value, name in by_first.items() if value in by_second}
     return {name: pairs[name] for name in first if name in pairs}
+
+
+def timestamp_of(name: str) -> float | None:
+    """The seconds in a file's name: a decimal number, or Unix time in milli-, micro- or nanoseconds.
+
+    >>> timestamp_of("rgb/1305031102.175304.png"), timestamp_of("1403636579750000000.png"), timestamp_of("000012.png")
+    (1305031102.175304, 1403636579.75, None)
+    """
+    found = _TIMESTAMP.findall(posixpath.splitext(posixpath.basename(name))[0])
+    if len(found) != 1:
+        return None
+    return float(found[0]) if "." in found[0] else int(found[0]) / 10 ** (len(found[0]) - 10)
+
+
+def pair_times(first: Sequence[float], second: Sequence[float], tolerance: float = 0.02) -> dict[int, int]:
+    """Positions in `first` with their partners in `second`: one to one, the nearest in time first, as TUM's tools do.
+
+    >>> pair_times([0.0, 0.033, 0.5], [0.03, 0.004, 0.9])
+    {0: 1, 1: 0}
+    """
+    order = sorted(range(len(second)), key=second.__getitem__)
+    times = [second[position] for position in order]
+    candidates = [
+        (abs(time - times[near]), position, order[near])
+        for position, time in enumerate(first)
+        for near in range(bisect_left(times, time - tolerance), bisect_right(times, time + tolerance))
+    ]
+    pairs: dict[int, int] = {}
+    taken = set()
+    for _, position, partner in sorted(candidates):
+        if position not in pairs and partner not in taken:
+            pairs[position] = partner
+            taken.add(partner)
+    return dict(sorted(pairs.items()))

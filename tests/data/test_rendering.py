@@ -10,6 +10,7 @@ from apdepth.data.rendering.renderer import render
 from apdepth.data.rendering.scenes import Scene
 from apdepth.data.rendering.shapes import solid
 
+pytest.importorskip("embreex")
 PHOTOS = [np.random.default_rng(0).integers(0, 256, (64, 64, 3), dtype=np.uint8)]
 
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from apdepth.data import load_stereo_dataset
-from apdepth.io.pairing import pair_names
+from apdepth.io.pairing import pair_names, pair_times, timestamp_of
 from apdepth.io.roots import walk_files
 from apdepth.stereo.pairing import find_pairs
 from tests.data.layouts import photo, save
@@ -52,3 +52,23 @@ def test_the_walker_skips_hidden_files_and_loops(tmp_path):
         save(tmp_path / name, b"")
     (tmp_path / "a/loop").symlink_to(tmp_path)
     assert list(walk_files(tmp_path, skip=lambda folder: folder.name == "out")) == ["a/c.png", "b.png"]
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds"),
+    [
+        ("rgb/1305031102.175304.png", 1305031102.175304),
+        ("frame_1.25_depth.png", 1.25),
+        ("1403636579750000000.png", 1403636579.75),
+        ("1403636579750.jpg", 1403636579.75),
+        ("0000000069.png", None),
+        ("2011.09.26.png", None),
+    ],
+)
+def test_timestamps_are_read_from_names(name, seconds):
+    assert timestamp_of(name) == seconds
+
+
+def test_times_pair_one_to_one_within_the_tolerance():
+    assert pair_times([0.0, 0.012, 0.5], [0.9, 0.01]) == {1: 1}
+    assert pair_times([0.0, 0.012, 0.5], [0.9, 0.01], tolerance=0.5) == {1: 1, 2: 0}

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from embreex import mesh_construction, rtcore_scene
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
@@ -47,6 +46,8 @@ def _corner_normals(part: Part) -> np.ndarray:
 
 class _Geometry:
     def __init__(self, parts: list[Part]) -> None:
+        from embreex import mesh_construction, rtcore_scene  # It has no wheel for Linux on ARM.
+
         self.materials = sorted({part.material for part in parts})
         self.face_materials = np.concatenate([np.full(len(p.faces), self.materials.index(p.material)) for p in parts])
         self.corner_normals = _unit(np.concatenate([_corner_normals(part) for part in parts]))
