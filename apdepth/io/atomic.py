@@ -1,5 +1,6 @@
 """Writes that either finish or leave the destination as it was."""
 
+import errno
 import shutil
 import tempfile
 import uuid
@@ -8,10 +9,22 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
+@contextmanager
+def explaining_full_disk(path: Path) -> Iterator[None]:
+    """Give advice when writing to `path` fails for lack of room. The error keeps the number `errno.ENOSPC`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        advice = "The disk is full. What was there is unchanged. Free some space or choose another disk, and run again"
+        raise OSError(errno.ENOSPC, advice, str(path)) from error
+
+
 def _hidden_sibling(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     # The suffix stays, because NumPy and Pillow choose the format by it.
-    return path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
+    return path.with_name(f".partial-{uuid.uuid4().hex[:16]}{path.suffix}")
 
 
 @contextmanager
@@ -19,7 +32,8 @@ def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` when the block succeeds."""
     scratch = _hidden_sibling(path)
     try:
-        yield scratch
+        with explaining_full_disk(path):
+            yield scratch
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

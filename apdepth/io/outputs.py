@@ -1,6 +1,7 @@
 """Writing one result file, atomically."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from PIL import Image
@@ -15,7 +16,9 @@ def write_output(path: Path, content: Content, meaning: str = "") -> None:
     """An array as .npy, a picture as a PNG that carries `meaning`, or bytes as they are."""
     with atomic_file(path) as scratch:
         if isinstance(content, np.ndarray):
-            np.save(scratch, content)
+            with scratch.open("wb") as file:
+                # Given a real file, NumPy writes in a way that hides why it failed.
+                np.save(SimpleNamespace(write=file.write), content)
         elif isinstance(content, bytes):
             scratch.write_bytes(content)
         else:

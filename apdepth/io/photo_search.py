@@ -1,5 +1,6 @@
 """Finding the photos in files and folders, and giving each an output name of its own."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,12 +9,31 @@ from pathlib import Path
 
 from apdepth.io.images import is_image
 
+# The second form is what apdepth 0.2 and earlier wrote.
+_RESULT_MARK = re.compile(
+    rb"tEXtSoftware\0apdepth|"
+    rb"tEXtDescription\0(relative depth[:,] |disparity in 1/256 pixels;|disparity, as col|255 where the right view)"
+)
+
 
 @dataclass(frozen=True)
 class Photo:
     path: Path
     name: Path
     """Relative, and unique among the photos found together. Output files add their ending to it."""
+
+
+def is_result(path: Path) -> bool:
+    """Whether a file is a picture that apdepth wrote, wherever it has been moved since."""
+    if path.parent.name == "worst" and (path.parent.parent / "per_image.csv").exists():
+        return True
+    if path.suffix.lower() != ".png":
+        return False
+    try:
+        with path.open("rb") as file:
+            return bool(_RESULT_MARK.search(file.read(512)))
+    except OSError:
+        return False
 
 
 def find_photos(inputs: Iterable[Path], ignored_folders: Iterable[Path] = ()) -> tuple[list[Photo], list[str]]:
@@ -44,7 +64,7 @@ def _walk(folder: Path, ignored: frozenset[Path], problems: list[str]) -> Iterat
         if path.is_dir():
             if (target := path.resolve()) not in ignored:  # Ignoring its ancestors ends a loop of links.
                 yield from _walk(path, ignored | {target}, problems)
-        elif (path.is_file() or not path.exists()) and is_image(path):
+        elif (path.is_file() or not path.exists()) and is_image(path) and not is_result(path):
             yield path
 
 
@@ -55,14 +75,16 @@ def _candidates(photo: Photo) -> list[Path]:
     return [photo.name.with_suffix(""), photo.name, *longer]
 
 
-def _folded(name: Path) -> str:
+def folded_name(name: Path) -> str:
     """Many file systems ignore letter case, and how an accent is composed."""
     return unicodedata.normalize("NFC", str(name)).casefold()
 
 
 def _clash(group: list[list[Path]]) -> bool:
     # Photos whose whole paths differ only in case are on a file system that tells such names apart.
-    case_twins = len({_folded(names[-1]) for names in group}) == 1 and len({names[0] for names in group}) == len(group)
+    case_twins = len({folded_name(names[-1]) for names in group}) == 1 and len({names[0] for names in group}) == len(
+        group
+    )
     return not case_twins
 
 
@@ -71,7 +93,7 @@ def _without_clashes(photos: list[Photo]) -> list[Photo]:
     while True:
         claims = defaultdict(list)
         for names in options:
-            claims[_folded(names[0])].append(names)
+            claims[folded_name(names[0])].append(names)
         clashing = [names for group in claims.values() if _clash(group) for names in group if len(names) > 1]
         if not clashing:
             return [Photo(photo.path, names[0]) for photo, names in zip(photos, options, strict=True)]

@@ -1,1 +1,0 @@
-"""What a prediction gives, and the files that hold it. Nothing here needs torch."""

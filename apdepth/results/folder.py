@@ -1,0 +1,253 @@
+"""An output folder that knows what it holds.
+
+Each result has a record, `.apdepth/<kind>/<name>.json`, of what it was made from and of the files that it consists of.
+No step lists the folder or reads another result's record, so the cost of a result does not depend on their number.
+"""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from apdepth import __version__
+from apdepth.io.atomic import explaining_full_disk
+from apdepth.io.photo_search import folded_name
+from apdepth.results.folder_identity import content_digest, describe, file_digest, relative_place
+from apdepth.results.folder_unrecorded import PARTIAL_NAME, UNRECORDED_FILES
+
+FORMAT_VERSION = 1
+LEGEND_FILE = "apdepth_outputs.json"
+_ADVICE = "Choose another output folder, or allow replacing it with --overwrite (in Python, overwrite=True)."
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
+
+
+class OutputFolder:
+    """Writes results so that none is stale, mixed with another, or written over a file of the user's.
+
+    Several threads and processes may write to one folder at once.
+
+    Args:
+        path: The folder, which is made with the first result.
+        kind: `predict`, `stereo`, `video` or `evaluate`. Each kind has its own names.
+        overwrite: Replace the results of other inputs, and files that apdepth did not write or that have changed since.
+
+    Example:
+        ```python
+        folder = OutputFolder("output", "predict")
+        model = model_identity(pipe)
+        entry = folder.entry("cat", inputs=[Path("cat.jpg")], model=model, settings={}, files=["cat.npy"])
+        if not entry.is_current():
+            with entry.writing() as scratch:
+                np.save(scratch / "cat.npy", pipe("cat.jpg").prediction)
+        ```
+    """
+
+    def __init__(self, path: str | PathLike[str], kind: str, overwrite: bool = False) -> None:
+        self.path, self.kind, self.overwrite = Path(path), kind, overwrite
+        self.records = self.path / ".apdepth"
+        self._partial = self.records / "partial"
+        self._remove_leftovers()
+
+    def entry(
+        self,
+        name: str | PathLike[str],
+        *,
+        inputs: Sequence[Any],
+        model: Any,
+        settings: Mapping[str, Any],
+        files: Iterable[str | PathLike[str]],
+    ) -> "Entry":
+        """The place of one result. Ask before reading the inputs, so that an edit meanwhile is noticed next time.
+
+        Args:
+            name: Relative, and unique among the inputs of a run.
+            inputs: What the result is of: a `Path` for a file or a folder of frames, an array, or a URL.
+            model: From `model_identity`.
+            settings: All else that decides the result. A `Path` stands for its content.
+            files: What will be written, relative to the folder. A subfolder stands for the numbered files in it.
+
+        Raises:
+            FileExistsError: The name belongs to another input, or a file in the way is not apdepth's to replace.
+        """
+        places = [relative_place(given, self.path) if isinstance(given, Path) else given for given in inputs]
+        origin = {
+            "apdepth": __version__,
+            "input": content_digest(inputs),
+            "model": describe(model),
+            "settings": describe(dict(settings)),
+            "outputs": sorted(Path(file).as_posix() for file in files),
+        }
+        entry = Entry(self, Path(name).as_posix(), origin, content_digest(places))
+        with self._lock() if self.records.exists() else nullcontext():
+            entry._replaceable_files(entry._planned_files(), trust_times=True)
+        return entry
+
+    def write_legend(self, meanings: Mapping[str, str]) -> None:
+        """An array has no place for its unit, so one file gives each subfolder's. One that the user changed stays."""
+        folder = OutputFolder(self.path, "legend")
+        with suppress(FileExistsError):
+            entry = folder.entry(LEGEND_FILE, inputs=[], model=None, settings=meanings, files=[LEGEND_FILE])
+            if not entry.is_current():
+                with entry.writing() as scratch:
+                    (scratch / LEGEND_FILE).write_text(json.dumps(dict(meanings), indent=2) + "\n", encoding="utf-8")
+
+    def _lock(self) -> FileLock:
+        return FileLock(self.records / "lock", poll_interval=0.005)
+
+    @contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        """Its lock tells other runs that it is in use. The system releases that when a process is killed."""
+        scratch = self._partial / uuid.uuid4().hex[:12]
+        self._partial.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            stack.callback(_remove, scratch.with_suffix(".lock"))
+            with self._lock():
+                stack.enter_context(FileLock(scratch.with_suffix(".lock"), thread_local=False))
+            stack.callback(_remove, scratch)
+            scratch.mkdir()
+            yield scratch
+
+    def _remove_leftovers(self) -> None:
+        if not self.records.exists():
+            for path in self.path.glob(".partial-*"):
+                if PARTIAL_NAME.fullmatch(path.name):
+                    _remove(path)
+        if not (self._partial.exists() and any(self._partial.iterdir())):
+            return
+        with self._lock():
+            for scratch in {path.with_suffix("") for path in self._partial.iterdir()}:
+                with suppress(Timeout):
+                    with FileLock(scratch.with_suffix(".lock"), timeout=0):
+                        _remove(scratch)
+                    _remove(scratch.with_suffix(".lock"))
+
+
+def _stamp(path: Path) -> dict[str, Any]:
+    status = path.stat()
+    return {"size": status.st_size, "modified_ns": status.st_mtime_ns, "digest": file_digest(path)}
+
+
+def _has_stamp(path: Path, stamp: Mapping[str, Any], trust_times: bool) -> bool:
+    """Without `trust_times`, the content is compared even if the file looks untouched."""
+    if not path.is_file() or (status := path.stat()).st_size != stamp["size"]:
+        return False
+    return (trust_times and status.st_mtime_ns == stamp["modified_ns"]) or file_digest(path) == stamp["digest"]
+
+
+def _stays_inside(path: Path) -> bool:
+    return not path.anchor and ".." not in path.parts
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One result's place in an `OutputFolder`."""
+
+    folder: OutputFolder
+    name: str
+    origin: dict[str, Any]
+    place: str
+
+    def is_current(self) -> bool:
+        """Whether the folder holds all of this result, as the same input, model and settings made it."""
+        if not self._record_path.exists():
+            return False
+        with self.folder._lock():
+            record = self._record()
+        if record is None or not record["finished"] or any(record[key] != self.origin[key] for key in self.origin):
+            return False
+        return all(_has_stamp(self.folder.path / file["path"], file, trust_times=True) for file in record["files"])
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield a scratch folder with the layout of the output folder. When the block succeeds, its files replace the
+        earlier result of this name, whole. Otherwise that one stays as it was."""
+        with explaining_full_disk(self.folder.path), self.folder._scratch() as scratch:
+            staged = scratch / "files"
+            staged.mkdir()
+            yield staged
+            paths = sorted(path for path in staged.rglob("*") if path.is_file())
+            files = [{"path": path.relative_to(staged).as_posix(), **_stamp(path)} for path in paths]
+            with self.folder._lock():
+                self._commit(staged, files)
+
+    @property
+    def _record_path(self) -> Path:
+        # Named as the result is, so that two names share a record just where the file system takes them for one.
+        return self.folder.records / self.folder.kind / f"{self.name}.json"
+
+    def _record(self) -> dict[str, Any] | None:
+        try:
+            record = json.loads(self._record_path.read_bytes())
+        except (FileNotFoundError, ValueError):  # A power cut can leave an empty one.
+            return None
+        if record["format_version"] > FORMAT_VERSION:
+            raise FileExistsError(f"{self.folder.path} is from a newer apdepth. Upgrade, or choose another folder.")
+        return dict(record)
+
+    def _planned_files(self) -> list[Path]:
+        paths = [self.folder.path / output for output in self.origin["outputs"]]
+        return [file for path in paths for file in (path.glob("[0-9]*") if path.is_dir() else [path])]
+
+    def _replaceable_files(self, targets: list[Path], trust_times: bool) -> dict[Path, dict[str, Any]]:
+        """The files of the earlier result that are as apdepth wrote them, unless `targets` may not be written."""
+        root, record = self.folder.path, self._record()
+        if record is None:
+            unrecorded = UNRECORDED_FILES[self.folder.kind](root, self.name)
+            own = {path: {"path": path.relative_to(root).as_posix(), **_stamp(path)} for path in unrecorded}
+        else:
+            listed = [(root / file["path"], file) for file in record["files"] if _stays_inside(Path(file["path"]))]
+            own = {path: file for path, file in listed if _has_stamp(path, file, trust_times)}
+        if folders := [target for target in targets if target.is_dir()]:
+            raise FileExistsError(f"{folders[0]} is a folder, where a file is to be written. Move it away.")
+        if self.folder.overwrite:
+            return own
+
+        if own and record and record["input"] != self.origin["input"] and record["place"] != self.place:
+            subject = "model, dataset or protocol" if self.folder.kind == "evaluate" else "input of the same name"
+            raise FileExistsError(f"{next(iter(own))} is the result of another {subject}. {_ADVICE}")
+        spellings = {folded_name(path): path for path in own}
+        for target in targets:
+            if target in own or not (target.exists() or target.is_symlink()):
+                continue
+            if not (target.exists() and (twin := spellings.get(folded_name(target))) and twin.samefile(target)):
+                changed = record and any(root / file["path"] == target for file in record["files"])
+                cause = "has been changed since apdepth wrote it" if changed else "was not written by apdepth"
+                raise FileExistsError(f"{target} {cause}. {_ADVICE}")
+        return own
+
+    def _commit(self, staged: Path, files: list[dict[str, Any]]) -> None:
+        root = self.folder.path
+        targets = [root / file["path"] for file in files]
+        earlier = self._replaceable_files(targets, trust_times=False)
+
+        # All that needs room on the disk comes before anything is removed.
+        record = {"format_version": FORMAT_VERSION, **self.origin, "place": self.place}
+        unfinished, finished = staged.with_name("unfinished"), staged.with_name("finished")
+        unfinished.write_text(json.dumps(record | {"finished": False, "files": [*earlier.values(), *files]}))
+        finished.write_text(json.dumps(record | {"finished": True, "files": files}, indent=1))
+        for parent in {path.parent for path in (*targets, self._record_path)}:
+            parent.mkdir(parents=True, exist_ok=True)
+
+        # A run that is killed from here on leaves part of one result, never a mixture, and a record that claims both.
+        unfinished.replace(self._record_path)
+        for path in (*earlier, *targets):
+            path.unlink(missing_ok=True)
+        for file, target in zip(files, targets, strict=True):
+            shutil.move(staged / file["path"], target)  # A subfolder may be a link to another disk.
+        finished.replace(self._record_path)
+        for parent in {path.parent for path in earlier} - {root}:
+            with suppress(OSError):  # Only an empty one goes.
+                parent.rmdir()
