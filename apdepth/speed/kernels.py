@@ -34,10 +34,15 @@ def _favors_transposing(rows: int, outputs: int) -> bool:
     return rows <= min(_FEW_ROWS, outputs // 2)
 
 
+def laid_out(weights: Tensor) -> Tensor:
+    """`weights` as the products want them. With gaps between their rows, oneDNN is a hundred times slower."""
+    return weights.contiguous() if prefers_onednn() else weights
+
+
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """torch's `linear`, except that the result may be stored with its channels first."""
     if prefers_onednn() and inputs.numel() * len(weight) >= _ONEDNN_MULTIPLICATIONS:
-        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(inputs, laid_out(weight), bias, "none", [], "")
     rows = inputs.reshape(-1, inputs.shape[-1])
     is_transposed = _favors_transposing(len(rows), len(weight))
     product = new_floats(len(weight), len(rows)).T if is_transposed else new_floats(len(rows), len(weight))

@@ -150,7 +150,7 @@ def convolve(
     is_reused = count > 1 or rows < tile_rows
     step = outputs if is_reused else max(_WEIGHT_CHUNK // (len(matrices.weights) * inputs) // 16, 2) * 16
     chunks = _weight_chunks(weight, matrices.weights, step)
-    weights = list(chunks) if is_reused else chunks
+    weights = [(channels, kernels.laid_out(chunk)) for channels, chunk in chunks] if is_reused else chunks
 
     band.pixels[:, 0], band.pixels[:, width + 1 :] = 0, 0
     inside, span = band.pixels[:, 1 : width + 1], rows * band.stride

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.functional import conv2d, interpolate
 from torch.testing import assert_close
 
-from apdepth.speed import buffers, winograd
+from apdepth.speed import buffers, kernels, winograd
 from apdepth.speed.layers import convolve_doubled, convolve_joined
 from apdepth.speed.tuning import tune
 
@@ -94,3 +94,19 @@ def test_memory_is_used_again_only_once_no_view_holds_it():
 
     held, other, again = buffers.call_recycling(addresses)
     assert held == again != other and held % 64 == 0
+
+
+@pytest.mark.parametrize("height", [8, 400])
+def test_onednn_gets_only_weights_without_gaps(monkeypatch, height):
+    monkeypatch.setattr(kernels, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(kernels, "_ONEDNN_MULTIPLICATIONS", 1)
+    layouts = set()
+
+    def product(inputs, weight, bias, *_):
+        layouts.add(weight.is_contiguous())
+        return nn.functional.linear(inputs, weight, bias)
+
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", product)
+    maps, weight = torch.randn(1, 64, height, 80), torch.randn(8, 64, 3, 3) / 24
+    assert_close(winograd.convolve(maps, weight, None, 4), conv2d(maps, weight, padding=1), atol=1e-4, rtol=0)
+    assert layouts == {True}
