@@ -38,7 +38,8 @@ def best_tile(inputs: int, outputs: int, height: int, width: int, doubled: bool 
     """The cheapest tile for results of this size, or `None` if the direct way is cheaper still."""
     if not torch.backends.mkl.is_available():  # Only MKL runs a batch of tiny products as one.
         return None
-    overhead = 1.5 if kernels.has_avx512() else 1  # It speeds up products more than passes over memory.
+    # AVX-512 speeds up products more than passes over memory, and on AMD the transforms do without it.
+    overhead = 2 if kernels.prefers_onednn() else 1.5 if kernels.has_avx512() else 1
 
     def cost(tile: int | None) -> float:
         if tile is None:

@@ -13,7 +13,7 @@ from transformers import initialization
 
 from .configuration_bridgedepthflow import MONODEPTH_REACH, BridgeDepthFlowConfig
 from .modeling_stereo import Pyramid, StereoModel
-from .stereo_ops import correlation, enlarge, lrelu, warp_features, width_and_height
+from .stereo_ops import correlation, lrelu, upsample, warp_features, width_and_height
 
 _COSTS = 81
 _CONTEXT_DILATIONS = (1, 2, 4, 8, 16, 1)
@@ -127,6 +127,11 @@ class PWCNet(nn.ModuleDict):
                 levels[level] = features = self[name](features)
         return levels
 
+    def dense_block(self, level: int, stack: Tensor) -> Tensor:
+        for index in range(self.dense_depth):
+            stack = torch.cat([self[f"conv{level}_{index}"](stack), stack], 1)
+        return stack
+
     def forward(self, first: Tensor, second: Tensor) -> Pyramid:
         own, other = self._pyramid(first), self._pyramid(second)
         stack = lrelu(correlation(own[6], other[6], vertical=True))
@@ -137,13 +142,12 @@ class PWCNet(nn.ModuleDict):
                 warped = warp_features(other[level], prior * (_PWC_FLOW_UNIT / 2**level))
                 cost = lrelu(correlation(own[level], warped, vertical=True))
                 stack = torch.cat([cost, own[level], prior, passed_on], 1)
-            for index in range(self.dense_depth):
-                stack = torch.cat([self[f"conv{level}_{index}"](stack), stack], 1)
+            stack = self.dense_block(level, stack)
             flows.append(self[f"predict_flow{level}"](stack))
         for number in range(1, 8):
             stack = self[f"dc_conv{number}"](stack)
         flows[-1] = flows[-1] + stack
-        return tuple(4 * enlarge(flow.float(), 4, align_corners=True) for flow in flows[:0:-1])
+        return tuple(4 * upsample(flow.float(), 4, align_corners=True) for flow in flows[:0:-1])
 
 
 class BridgeDepthFlowModel(StereoModel):

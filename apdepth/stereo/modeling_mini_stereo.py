@@ -15,7 +15,7 @@ from transformers import initialization
 
 from .configuration_mini_stereo import DISPARITY_STEP, MiniStereoConfig
 from .modeling_stereo import StereoModel, StereoOutput
-from .stereo_ops import enlarge
+from .stereo_ops import upsample
 
 _STRIDE = 4
 _CELL = (2, 2, 4)
@@ -116,13 +116,13 @@ class Hourglass(nn.Module):
             self.down = nn.Conv3d(widths[0], widths[1], 2, stride=2)
             self.up = nn.Linear(widths[1], 8 * widths[0])
 
-    def enlarge(self, coarse: Tensor) -> Tensor:
+    def upsample(self, coarse: Tensor) -> Tensor:
         return _unfold(self.up(coarse.movedim(1, -1)), (2, 2, 2)).movedim(-1, 1)
 
     def forward(self, volume: Tensor, contexts: list[Tensor]) -> Tensor:
         volume = self.before(volume, contexts[0])
         if self.inner:
-            volume = self.enlarge(self.inner(self.down(volume), contexts[1:])).add_(volume)
+            volume = self.upsample(self.inner(self.down(volume), contexts[1:])).add_(volume)
         return self.after(volume, contexts[0])
 
 
@@ -172,7 +172,7 @@ def _peak(logits: Tensor) -> tuple[Tensor, Tensor]:
     return disparity, logits.detach().softmax(-1).gather(-1, levels).sum(-1)[:, None]
 
 
-class Enlarger(nn.Module):
+class Upsampler(nn.Module):
     """Each pixel mixes the nine coarse disparities around it, in shares that follow the image's edges."""
 
     def __init__(self, config: MiniStereoConfig) -> None:
@@ -213,7 +213,7 @@ class MiniStereoModel(StereoModel):
         self.matcher = Matcher(config)
         self.context = Context(config)
         self.aggregator = Aggregator(config)
-        self.enlarger = Enlarger(config)
+        self.enlarger = Upsampler(config)
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
@@ -248,4 +248,4 @@ class MiniStereoModel(StereoModel):
         views, (height, width) = self.fit_views(left, right), left.shape[-2:]
         output: Any = self(*views) if reach is None else self.estimate(*views, reach)
         disparity = (output.left[0].float() * views[0].shape[-1]).clamp(min=0)
-        return torch.cat([disparity, enlarge(output.confidence.float(), _STRIDE)], 1)[..., :height, :width]
+        return torch.cat([disparity, upsample(output.confidence.float(), _STRIDE)], 1)[..., :height, :width]

@@ -12,7 +12,7 @@ from transformers import initialization
 
 from .configuration_unos import NETWORKS, UnOSConfig
 from .modeling_stereo import Pyramid, StereoModel, StereoOutput
-from .stereo_ops import correlation, enlarge, horizontal_flow, lrelu, warp_features
+from .stereo_ops import correlation, horizontal_flow, lrelu, upsample, warp_features
 
 _CONTEXT_DILATIONS = (1, 2, 4, 8, 16, 1, 1)
 _SMALLEST_DISPARITY = 1e-6
@@ -89,7 +89,7 @@ class Decoder(nn.Module):
         shift = self._limit(self.decoder6(correlation(own[6], other[6], vertical))[0])
         shifts = []
         for level in (5, 4, 3, 2):
-            prior = 2 * enlarge(shift, 2)
+            prior = 2 * upsample(shift, 2)
             flow = prior if vertical else horizontal_flow(prior)
             cost = correlation(own[level], warp_features(other[level], flow), vertical)
             # The published disparity decoder reads the all-zero vertical flow at level 5 alone.
@@ -103,7 +103,7 @@ class Decoder(nn.Module):
 class DisparityDecoder(Decoder):
     def forward(self, own: dict[int, Tensor], other: dict[int, Tensor]) -> Pyramid:
         fractions = (self.direction * shift.float() / shift.shape[-1] for shift in self.shifts(own, other))
-        return tuple(enlarge(fraction, 4) + _SMALLEST_DISPARITY for fraction in fractions)
+        return tuple(upsample(fraction, 4) + _SMALLEST_DISPARITY for fraction in fractions)
 
 
 class FlowNetwork(Decoder):
@@ -113,7 +113,7 @@ class FlowNetwork(Decoder):
 
     def forward(self, first: Tensor, second: Tensor) -> Pyramid:
         shifts = self.shifts(self.feature_pyramid(first), self.feature_pyramid(second))
-        return tuple(4 * enlarge(shift.float(), 4) for shift in shifts)
+        return tuple(4 * upsample(shift.float(), 4) for shift in shifts)
 
 
 class PoseNetwork(nn.ModuleDict):

@@ -47,7 +47,7 @@ def correlation(first: Tensor, second: Tensor, vertical: bool) -> Tensor:
     return torch.stack([(first * padded[..., y : y + height, x : x + width]).mean(1) for y, x in offsets], 1)
 
 
-def enlarge(values: Tensor, factor: int, align_corners: bool = False) -> Tensor:
+def upsample(values: Tensor, factor: int, align_corners: bool = False) -> Tensor:
     return F.interpolate(values, scale_factor=factor, mode="bilinear", align_corners=align_corners)
 
 

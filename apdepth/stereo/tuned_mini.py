@@ -15,7 +15,7 @@ from torch.nn.functional import linear, pad
 from apdepth.speed.algebra import are_plain
 from apdepth.speed.buffers import new_floats
 from apdepth.speed.kernels import is_plain_cpu_inference
-from apdepth.stereo.modeling_mini_stereo import Aggregator, Enlarger, Hourglass, Matcher
+from apdepth.stereo.modeling_mini_stereo import Aggregator, Hourglass, Matcher, Upsampler
 
 _BLOCK = 8
 """Neighboring left pixels that are compared with one window of right pixels."""
@@ -74,9 +74,9 @@ class TunedAggregator(Aggregator):
 
 
 class TunedHourglass(Hourglass):
-    def enlarge(self, coarse: Tensor) -> Tensor:
+    def upsample(self, coarse: Tensor) -> Tensor:
         if not (is_plain_cpu_inference(coarse) and are_plain(self.up)):
-            return super().enlarge(coarse)
+            return super().upsample(coarse)
         count, _, height, width, depth = coarse.shape
         volume = new_floats(count, height, 2, depth, 2, width, self.up.out_features // 4)
         weights, biases = self.up.weight.unflatten(0, (2, 2, 2, -1)), self.up.bias.view(2, 2, 2, -1)
@@ -86,7 +86,7 @@ class TunedHourglass(Hourglass):
         return volume.view(count, 2 * height, 2 * depth, 2 * width, -1).permute(0, 4, 1, 3, 2)
 
 
-class TunedEnlarger(Enlarger):
+class TunedUpsampler(Upsampler):
     def _blend_rows(self, hidden: Tensor, around: Tensor) -> Tensor:
         """For BxHxCxW maps. Powers of 2 are quicker than those of e, and the softmax divides once at the end."""
         weight, bias = (math.log2(math.e) * values for values in self.shares.parameters())

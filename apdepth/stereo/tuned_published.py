@@ -8,7 +8,7 @@ from torch import Tensor
 
 from apdepth.speed.kernels import is_plain_cpu_inference
 from apdepth.speed.layers import convolve_doubled, convolve_joined, is_fusable
-from apdepth.stereo.modeling_bridgedepthflow import Bottleneck, MonodepthNet, UpStage
+from apdepth.stereo.modeling_bridgedepthflow import Bottleneck, MonodepthNet, PWCNet, UpStage
 from apdepth.stereo.modeling_unos import DecoderBlock
 from apdepth.stereo.stereo_ops import lrelu
 
@@ -35,6 +35,13 @@ class TunedUpStage(UpStage):
         if not is_fusable(self.conv1, features):
             return super().forward(features, extras)
         return _elu_(convolve_joined(self.conv2, [_elu_(convolve_doubled(self.conv1, features)), *extras]))
+
+
+class TunedPWCNet(PWCNet):
+    def dense_block(self, level: int, stack: Tensor) -> Tensor:
+        if is_plain_cpu_inference(stack):  # Otherwise every layer rearranges the whole stack.
+            stack = stack.contiguous(memory_format=torch.channels_last)
+        return super().dense_block(level, stack)
 
 
 class TunedDecoderBlock(DecoderBlock):

@@ -6,9 +6,10 @@ TUNED_BLOCKS: dict[type, type] = {
     modeling_mini_stereo.Matcher: tuned_mini.TunedMatcher,
     modeling_mini_stereo.Aggregator: tuned_mini.TunedAggregator,
     modeling_mini_stereo.Hourglass: tuned_mini.TunedHourglass,
-    modeling_mini_stereo.Enlarger: tuned_mini.TunedEnlarger,
+    modeling_mini_stereo.Upsampler: tuned_mini.TunedUpsampler,
     modeling_bridgedepthflow.MonodepthNet: tuned_published.TunedMonodepthNet,
     modeling_bridgedepthflow.Bottleneck: tuned_published.TunedBottleneck,
     modeling_bridgedepthflow.UpStage: tuned_published.TunedUpStage,
+    modeling_bridgedepthflow.PWCNet: tuned_published.TunedPWCNet,
     modeling_unos.DecoderBlock: tuned_published.TunedDecoderBlock,
 }
