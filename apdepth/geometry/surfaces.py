@@ -3,43 +3,156 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
 
 from apdepth.errors import InputError
 from apdepth.geometry.cameras import Intrinsics
+from apdepth.geometry.maps import quantiles
 
 MAX_VERTICES = 1_000_000
+MIN_VERTICES = 16
 _STEEPEST = 15
-"""Depth per unit of sideways distance. A steeper slope, past 86 degrees, is a gap between two surfaces."""
+"""Depth per unit of sideways distance. A steeper slope, past 86 degrees, is a gap unless it runs on as a road does."""
+_RUN = (2, 4, 7)
+"""The distances, in vertices, at which a slope is seen to run on. A blurred edge is narrower than the last."""
+_FAR_RATIO = 6
 
 
 @dataclass(frozen=True)
 class Surface:
+    """
+    Attributes:
+        vertices: Nx3 float32, with the camera at the origin.
+        faces: Mx3 indices, counterclockwise as the camera sees them.
+        image, camera: The photo that is projected onto it, and its intrinsics.
+    """
+
     vertices: np.ndarray
-    colors: np.ndarray
     faces: np.ndarray
+    image: Image.Image
+    camera: Intrinsics
+
+    @property
+    def pixels(self) -> np.ndarray:
+        """Nx2: the x and y of each vertex in the photo."""
+        slopes, camera = self.vertices[:, :2] / -self.vertices[:, 2:], self.camera
+        return slopes * np.float32([camera.fx, -camera.fy]) + np.float32([camera.cx, camera.cy])
+
+    @property
+    def colors(self) -> np.ndarray:
+        """Nx3 uint8."""
+        columns, rows = self.pixels.round().astype(int).clip(0, np.subtract(self.image.size, 1)).T
+        return np.asarray(self.image)[rows, columns]
 
 
-def unproject(
-    depth: np.ndarray, image: np.ndarray, intrinsics: Intrinsics, max_vertices: int = MAX_VERTICES
-) -> Surface:
-    """Lift HxW depth (0 or NaN where unknown) with its HxWx3 colors, without the pixels that fly between surfaces."""
-    if image.shape != (*depth.shape, 3):
-        raise InputError(f"the colors must be {(*depth.shape, 3)} like the depth map, not {image.shape}")
-    step = int(np.ceil(np.sqrt(depth.size / max_vertices)))
-    rows, columns = np.mgrid[: depth.shape[0] : step, : depth.shape[1] : step]
-    depth = depth[::step, ::step].astype(np.float32)
-    kept = (depth > 0) & (depth < np.inf)
-    log_depth = np.log(np.where(kept, depth, np.nan))
-    for values, mask, focal_length in ((log_depth, kept, intrinsics.fy), (log_depth.T, kept.T, intrinsics.fx)):
-        is_gap = np.abs(np.diff(values, axis=0)) > _STEEPEST * step / focal_length
-        mask[1:] &= ~is_gap
-        mask[:-1] &= ~is_gap
+def far_limit(depth: np.ndarray) -> float:
+    """The depth beyond which points would dwarf the rest of the scene in a viewer."""
+    return _FAR_RATIO * quantiles(depth[depth > 0], [0.5])[0]
+
+
+def unproject(depth: ArrayLike, image: ArrayLike, intrinsics: Intrinsics, max_vertices: int = MAX_VERTICES) -> Surface:
+    """Lift HxW depth (0 or NaN where unknown) with its RGB image, without the pixels that fly between surfaces."""
+    depth, colors = np.asarray(depth), np.asarray(image)
+    if colors.shape != (*depth.shape, 3) or colors.dtype != np.uint8:
+        raise InputError(f"the colors must be {(*depth.shape, 3)} uint8 like the depth map, not {colors.shape}")
+    grid = _Grid(depth, intrinsics, max_vertices)
+    kept = ~np.isnan(grid.depth)
+    for mask, gaps in zip((kept, kept.T), grid.gaps(), strict=True):
+        mask[1:] &= gaps == 0
+        mask[:-1] &= gaps == 0
     if not kept.any():
         raise InputError("no pixel has a usable depth, so there is no surface")
+    faces = _faces(_corners(np.where(kept, kept.cumsum().reshape(kept.shape) - 1, -1)))
+    return Surface(grid.rays[kept] * grid.depth[kept, None], faces, Image.fromarray(colors), intrinsics)
 
-    rays = [(columns - intrinsics.cx) / intrinsics.fx, (intrinsics.cy - rows) / intrinsics.fy, -np.ones_like(depth)]
-    index = np.where(kept, kept.cumsum().reshape(kept.shape) - 1, -1)
-    top_left, top_right, bottom_left, bottom_right = index[:-1, :-1], index[:-1, 1:], index[1:, :-1], index[1:, 1:]
-    faces = np.stack([top_left, bottom_left, top_right, top_right, bottom_left, bottom_right], -1).reshape(-1, 3)
-    vertices = (np.stack(rays, -1)[kept] * depth[kept, None]).astype(np.float32)
-    return Surface(vertices, image[::step, ::step][kept], faces[faces.min(1) >= 0])
+
+def triangulate(depth: np.ndarray, image: Image.Image, camera: Intrinsics, max_vertices: int = MAX_VERTICES) -> Surface:
+    """A mesh that is torn at depth edges, and yet covers the photo without a crack when seen from the camera.
+
+    `depth` is 0 where unknown, and may be smaller than `image`, to which `camera` belongs.
+    """
+    depth_camera, budget = camera.resized(image.size[::-1], depth.shape), max_vertices
+    while True:
+        vertices, faces = _torn_mesh(_Grid(depth, depth_camera, budget))
+        if len(vertices) <= max_vertices:
+            break
+        budget = int(min(budget, depth.size) * 0.98 * max_vertices / len(vertices))  # Tears add vertices.
+    if not len(faces):
+        raise InputError("no three neighboring pixels have a usable depth, so there is no mesh")
+    return Surface(vertices, faces, image, camera)
+
+
+class _Grid:
+    """At most `count` evenly spread pixels of a depth map, from border to border. Unknown depth is NaN."""
+
+    def __init__(self, depth: np.ndarray, camera: Intrinsics, count: int) -> None:
+        height, width = depth.shape
+        row_count = min(height, max(2, min(count // 2, int(np.sqrt(count * height / width)))))
+        column_count = min(width, max(2, count // row_count))
+        rows = np.linspace(0, height - 1, row_count).round().astype(int)
+        columns = np.linspace(0, width - 1, column_count).round().astype(int)
+        sampled = depth[np.ix_(rows, columns)].astype(np.float32)
+        self.depth = np.where((sampled > 0) & (sampled < np.inf), sampled, np.nan)
+        self.rays = camera.rays_at(columns, rows[:, None])
+        self.angles = np.diff(rows)[:, None] / camera.fy, np.diff(columns)[:, None] / camera.fx
+
+    def gaps(self) -> list[np.ndarray]:
+        """Between rows, and (transposed) between columns: 1 or -1 where depth jumps up or down, and else 0."""
+        return [_gaps(depth, angles) for depth, angles in zip((self.depth, self.depth.T), self.angles, strict=True)]
+
+
+def _gaps(depth: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    jumps = np.diff(np.log(depth), axis=0)
+    rows, columns = np.nonzero(np.abs(jumps) > _STEEPEST * angles)
+    reach = _RUN[-1]
+    slopes = np.pad(np.diff(1 / depth, axis=0) / angles, ((reach, reach), (0, 0)))  # Constant along a plane.
+    own = slopes[rows + reach, columns]
+    runs_on = np.zeros(len(rows), bool)
+    for side in (-1, 1):
+        runs_on |= np.all([slopes[rows + reach + side * step, columns] / own > 0.5 for step in _RUN], 0)
+    gaps = np.zeros(jumps.shape, np.int8)
+    gaps[rows, columns] = np.where(runs_on, 0, np.sign(jumps[rows, columns]))
+    return gaps
+
+
+def _corners(values: np.ndarray) -> np.ndarray:
+    """For each cell of a grid: its top left, bottom left, top right and bottom right value."""
+    return np.stack([values[:-1, :-1], values[1:, :-1], values[:-1, 1:], values[1:, 1:]], 2)
+
+
+def _faces(corners: np.ndarray) -> np.ndarray:
+    faces = corners[..., [0, 1, 2, 2, 1, 3]].reshape(-1, 3)
+    return faces[faces.min(1) >= 0]
+
+
+def _settle_flying_pixels(grid: _Grid) -> None:
+    """Move each pixel in the middle of a blurred edge to the nearest surface, so that the edge is one step."""
+    from scipy.ndimage import distance_transform_edt
+
+    flying = np.zeros(grid.depth.shape, bool)
+    for mask, gaps in zip((flying, flying.T), grid.gaps(), strict=True):
+        mask[1:-1] |= gaps[1:] * gaps[:-1] > 0
+    if flying.any():
+        nearest = distance_transform_edt(flying, return_distances=False, return_indices=True)
+        grid.depth = grid.depth[tuple(nearest)]
+
+
+def _torn_mesh(grid: _Grid) -> tuple[np.ndarray, np.ndarray]:
+    """A cell across a gap joins the farther surface: its near corners get new vertices, behind the old ones."""
+    _settle_flying_pixels(grid)
+    down, across = (gaps != 0 for gaps in grid.gaps())
+    is_torn = down[:, :-1] | down[:, 1:] | across.T[:-1] | across.T[1:]
+    is_known = ~np.isnan(grid.depth)
+    corners = _corners(np.where(is_known, is_known.cumsum().reshape(is_known.shape) - 1, -1))
+    vertices = grid.rays[is_known] * grid.depth[is_known, None]
+
+    torn = corners[is_torn]
+    depths = np.where(torn >= 0, -vertices[torn, 2], np.nan)
+    ratios = np.nanmax(depths, 1, keepdims=True) / depths
+    cell_angles = np.minimum(grid.angles[0], grid.angles[1].T)[is_torn]
+    is_near = np.log(ratios) > _STEEPEST * cell_angles[:, None]
+    behind = vertices[torn[is_near]] * ratios[is_near, None]
+    torn[is_near] = len(vertices) + np.arange(len(behind))
+    corners[is_torn] = torn
+    return np.concatenate([vertices, behind]), _faces(corners)

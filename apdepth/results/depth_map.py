@@ -11,7 +11,8 @@ from PIL import Image
 from apdepth.errors import InputError
 from apdepth.geometry.cameras import Intrinsics
 from apdepth.geometry.maps import quantiles, resize_map
-from apdepth.geometry.surfaces import MAX_VERTICES, Surface, unproject
+from apdepth.geometry.normals import estimate_normals
+from apdepth.geometry.surfaces import MAX_VERTICES, Surface, far_limit, triangulate, unproject
 from apdepth.io.outputs import write_output
 from apdepth.io.png import encode_png
 from apdepth.results.outputs import Outputs, output_for
@@ -112,6 +113,13 @@ class DepthMap:
         near, far = quantiles(self._depth[(self._depth > 0) & ~self._sky], [0.001, 0.999])
         return near, far
 
+    @cached_property
+    def normals(self) -> np.ndarray:
+        """HxWx3 unit vectors: x right, y up and z at the viewer, whom sky and unknown pixels face."""
+        is_surface = (self._depth > 0) & ~self._sky
+        disparity = np.divide(1, self._depth, out=np.zeros_like(self._depth), where=is_surface)
+        return estimate_normals(disparity, self.camera, self.shape)
+
     @property
     def relative(self) -> np.ndarray:
         """float32 from 0 (near) to 1 (far), as the pipeline's `prediction`."""
@@ -137,7 +145,8 @@ class DepthMap:
         """One output as an image.
 
         Args:
-            output: `"depth_colored"` (near is red) or `"depth_bw"` (16 bits, black near).
+            output: `"depth_colored"` (near is red), `"depth_bw"` (16 bits, black near), `"disparity"` (16 bits, white
+                near, as Depth Anything and ControlNet have it), `"normals"` or `"sky"`.
             color_map: A matplotlib color map.
             scale: Color by `depth`, and add a labeled color bar below the picture.
         """
@@ -152,15 +161,27 @@ class DepthMap:
         return self.picture() if self.image is None else self.image
 
     def mesh(self, max_vertices: int = MAX_VERTICES) -> Surface:
-        """Triangles in the axes of `points`."""
-        return unproject(np.where(self.sky, 0, self.depth), np.asarray(self.colors()), self.camera, max_vertices)
+        """Triangles in the axes of `points`, torn at depth edges, with the photo as their texture.
+
+        Sky, and what is over six times as far as the median, would dwarf the scene. In meters it is left out, so that
+        every vertex is true. Otherwise it becomes a backdrop.
+        """
+        limit = min(far_limit(self._depth[~self._sky]) or 1, self._depth.max())
+        depth = np.where(self._sky | (self._depth > limit), 0 if self.unit == "m" else limit, self._depth)
+        return triangulate(depth, self.colors(), self.camera, max_vertices)
+
+    def point_cloud(self, max_vertices: int = MAX_VERTICES) -> Surface:
+        """Colored points, without sky, those that fly between surfaces, and those too far for `mesh`."""
+        is_far = self.sky | (self.depth > far_limit(self._depth[~self._sky]))
+        return unproject(np.where(is_far, 0, self.depth), self.colors(), self.camera, max_vertices)
 
     def save(self, path: str | PathLike[str], output: str | None = None, **options: Any) -> None:
         """Write one file.
 
         Args:
-            path: Its suffix chooses the output: `.png` the color picture, `.npy` `depth`, `.glb` and `.ply` a mesh.
-            output: Another output of that format, such as `"point_cloud"`.
+            path: Its suffix chooses the output: the color picture for `.png`, `depth` for `.npy` and `.exr`, and the
+                mesh for `.glb` and `.ply`.
+            output: Another output of that format, such as `"disparity"`, `"normals"`, `"sky"` or `"point_cloud"`.
             options: `color_map` or `max_vertices`.
         """
         path = Path(path)

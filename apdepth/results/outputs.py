@@ -11,8 +11,9 @@ import numpy as np
 
 from apdepth.errors import InputError
 from apdepth.extras import require_extra
-from apdepth.geometry.surfaces import MAX_VERTICES
+from apdepth.geometry.surfaces import MAX_VERTICES, MIN_VERTICES
 from apdepth.io.color import colorize
+from apdepth.io.exr import encode_exr
 from apdepth.io.png import encode_png
 from apdepth.io.surface_files import encode_surface
 
@@ -29,6 +30,10 @@ OUTPUTS = {
     "depth_npy": Output(".npy", "relative depth: 0 near, 1 far, with an unknown scale and shift"),
     "depth_bw": Output(".png", "relative depth: 0 near, 65535 far, with an unknown scale and shift"),
     "depth_colored": Output("_colored.png", "relative depth, as colors"),
+    "disparity": Output(".png", "inverse depth, stretched to the full range: 0 far, 65535 near"),
+    "normals": Output(".png", "unit normals, with -1 as 0 and 1 as 255: red right, green up, blue at the viewer"),
+    "sky": Output(".png", "255 on sky"),
+    "exr": Output(".exr", "float depth in the channel Z, and as gray; each file's comments give its unit"),
     "depth": Output(".npy", "depth along the optical axis: in meters if any were measured, else up to one scale"),
     "uncertainty": Output(".npy", "the standard deviation of relative depth between the views of an ensemble"),
     "depth_m": Output(".npy", "meters along the optical axis; each .json has the range and the residual at the points"),
@@ -37,7 +42,7 @@ OUTPUTS = {
 }
 DEFAULT_OUTPUTS = ("depth_npy", "depth_bw", "depth_colored")
 _SURFACES = ("point_cloud", "mesh")
-_BY_SUFFIX = {".png": "depth_colored", ".npy": "depth", ".ply": "mesh", ".glb": "mesh"}
+_BY_SUFFIX = {".png": "depth_colored", ".npy": "depth", ".exr": "exr", ".ply": "mesh", ".glb": "mesh"}
 
 
 def _require_known(name: str) -> None:
@@ -80,8 +85,11 @@ class Outputs:
         for name in self.names:
             _require_known(name)
             if name in _SURFACES:
-                require_extra("3d")
                 output_for(Path(name + self._ending(name)), name)
+            if self._ending(name) in (".ply", ".exr"):
+                require_extra("3d")
+        if self.max_vertices < MIN_VERTICES:
+            raise InputError(f"a surface needs at least {MIN_VERTICES} vertices, not {self.max_vertices}")
         if "depth_colored" in self.names:
             colorize(np.zeros((1, 1)), color_map=self.color_map)
 
@@ -105,10 +113,12 @@ class Outputs:
     def encode(self, result: "DepthMap", output: str) -> bytes:
         """The file of one output."""
         if output in _SURFACES:
-            surface = result.mesh(self.max_vertices)
+            surface = getattr(result, output)(self.max_vertices)
             return encode_surface(surface, self._ending(output), output == "mesh", result.describe())
         if self._ending(output).endswith(".png"):
             return encode_png(result.picture(output, self.color_map), OUTPUTS[output].meaning)
+        if output == "exr":
+            return encode_exr(result.depth, result.describe())
         if output == "uncertainty" and result.uncertainty is None:
             raise InputError("uncertainty needs an ensemble of two or more views")
         if output == "depth_m" and result.unit != "m":

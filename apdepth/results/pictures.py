@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from apdepth.errors import InputError
+from apdepth.geometry.maps import quantiles
 from apdepth.io.color import colorize
 
 if TYPE_CHECKING:
@@ -19,7 +20,15 @@ def draw(result: "DepthMap", output: str, color_map: str, scale: bool) -> Image.
         raise InputError(f"only depth_colored has a color scale, and {output} has none")
     if output == "depth_bw":
         return _sixteen_bits(result.relative)
-    raise InputError(f"{output!r} is not a picture. Choose depth_colored or depth_bw.")
+    if output == "disparity":
+        is_seen = (result.depth > 0) | result.sky
+        black, white = result.disparity_range or quantiles(result.disparity[is_seen], [0.0002, 0.9998])
+        return _sixteen_bits((result.disparity - black) / ((white - black) or 1))
+    if output == "normals":
+        return Image.fromarray((result.normals * 127.5 + 128).clip(0, 255).astype(np.uint8))
+    if output == "sky":
+        return Image.fromarray(result.sky * np.uint8(255))
+    raise InputError(f"{output!r} is not a picture. Choose depth_colored, depth_bw, disparity, normals or sky.")
 
 
 def _sixteen_bits(values: np.ndarray) -> Image.Image:

@@ -26,7 +26,7 @@ def read_glb(path):
         return np.frombuffer(glb.binary_blob()[view.byteOffset :][: view.byteLength], dtype).reshape(-1, 3)
 
     (primitive,) = glb.meshes[0].primitives
-    assert primitive.attributes.COLOR_0 is not None
+    assert (primitive.attributes.COLOR_0 is None) != (primitive.attributes.TEXCOORD_0 is None)
     faces = None if primitive.indices is None else array(primitive.indices, np.uint32)
     return array(primitive.attributes.POSITION, np.float32), faces, glb.scenes[0].extras["depth"]
 
