@@ -19,21 +19,27 @@ _LARGEST_SINGLE_FILE = 1.8e9
 
 
 class _Monocular(nn.Module):
-    inputs, output = ("image",), "depth"
+    inputs, outputs = ("image",), ("depth",)
     meaning = "1x3xHxW RGB in 0..1 to 1x1xHxW relative depth: 0 near, 1 far"
 
     def __init__(self, pipeline: Any) -> None:
         super().__init__()
         self.pipeline, self.parts = pipeline, nn.ModuleDict(pipeline.components)
 
-    def forward(self, image: Tensor) -> Tensor:
-        # Depth Anything's head calls int() on its output size, which would fix it at the traced one.
-        with patch("transformers.models.depth_anything.modeling_depth_anything.int", torch.sym_int, create=True):
-            return self.pipeline.depth(image * 2 - 1)
+    def forward(self, image: Tensor) -> Any:
+        return self.pipeline.depth(image * 2 - 1)
+
+
+class _WithDisparity(_Monocular):
+    outputs = ("depth", "disparity")  # type: ignore[assignment]
+    meaning = f"{_Monocular.meaning}; and disparity: about 1 at the nearest surface, 0 for the sky"
+
+    def forward(self, image: Tensor) -> Any:
+        return self.pipeline.depth_and_disparity(image * 2 - 1).split(1, dim=1)
 
 
 class _Stereo(nn.Module):
-    inputs, output = ("left", "right"), "disparity"
+    inputs, outputs = ("left", "right"), ("disparity",)
     meaning = "two 1x3xHxW RGB views in 0..1 to the left view's 1x1xHxW disparity in pixels"
 
     def __init__(self, model: Any) -> None:
@@ -54,24 +60,30 @@ def _antialiased_resize(maps: Any, size: Any, align_corners: bool, scale_h: Any 
 
 
 @torch.no_grad()
-def export_onnx(model: Any, path: str | PathLike[str]) -> None:
-    """Export what `apdepth.load` or `apdepth.load_stereo` returned. Weights past 2 GB go to `<path>.data`."""
+def export_onnx(model: Any, path: str | PathLike[str], output_disparity: bool = False) -> None:
+    """Export what `apdepth.load` or `apdepth.load_stereo` returned. Weights past 2 GB go to `<path>.data`.
+
+    With `output_disparity`, a pipeline's graph has its `disparity` as a second output.
+    """
     require_extra("onnx")
-    path, graph = Path(path), _Stereo(model) if hasattr(model, "estimate_both") else _Monocular(model)
+    monocular = _WithDisparity if output_disparity else _Monocular
+    path, graph = Path(path), _Stereo(model) if hasattr(model, "estimate_both") else monocular(model)
     if path.suffix.lower() != ".onnx":
         raise InputError(f"{path} must end in .onnx")
     if any((weight.device.type, weight.dtype) != ("cpu", torch.float32) for weight in graph.parameters()):
         raise InputError('Export a model that was loaded with device="cpu", in float32.')
     # Left to itself, the ONNX exporter turns what tracing assumed about sizes into assertions that it cannot build.
-    traced = torch.export.export(
-        graph.eval(),
-        tuple(torch.rand(1, 3, *_TRACED_SIZE) for _ in graph.inputs),
-        dynamic_shapes=[dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC) for _ in graph.inputs],
-    )
+    # Depth Anything's head calls int() on its output size, which would fix it at the traced one.
+    with patch("transformers.models.depth_anything.modeling_depth_anything.int", torch.sym_int, create=True):
+        traced = torch.export.export(
+            graph.eval(),
+            tuple(torch.rand(1, 3, *_TRACED_SIZE) for _ in graph.inputs),
+            dynamic_shapes=[dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC) for _ in graph.inputs],
+        )
     program = torch.onnx.export(
         traced,
         input_names=graph.inputs,
-        output_names=[graph.output],
+        output_names=graph.outputs,
         dynamic_shapes=[{2: "height", 3: "width"}, *[None] * (len(graph.inputs) - 1)],  # Only names the axes.
         opset_version=_OPSET,
         custom_translation_table={torch.ops.aten._upsample_bilinear2d_aa.default: _antialiased_resize},

@@ -25,13 +25,14 @@ def test_a_pipeline_matches_torch_at_other_sizes(tmp_path, design):
     model = "mini" if design == "mini" else str(tmp_path / "model")
     if design == "published":
         tiny_pipeline().save_pretrained(model)
-    assert main(["export", str(tmp_path / "a.onnx"), "--model", model]) == 0
+    assert main(["export", str(tmp_path / "a.onnx"), "--model", model, *(["--disparity"] * (design == "mini"))]) == 0
     assert b"site-packages" not in (tmp_path / "a.onnx").read_bytes()
     pipeline, session = apdepth.load(model, device="cpu"), onnxruntime.InferenceSession(tmp_path / "a.onnx")
     for size in SIZES:
         image, _ = views(size)
-        expected = pipeline(torch.tensor(image), processing_resolution=0, output_type="pt").prediction
-        np.testing.assert_allclose(session.run(None, {"image": image})[0], expected, atol=5e-4)
+        expected = pipeline(image.transpose(0, 2, 3, 1), processing_resolution=0, output_disparity=design == "mini")
+        for found, wanted in zip(session.run(None, {"image": image}), expected.to_tuple(), strict=True):
+            np.testing.assert_allclose(found[0, 0], wanted[0, ..., 0], atol=5e-4)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("output", type=Path, metavar="FILE.onnx")
     add_checkpoint_options(parser)
     parser.add_argument("--stereo", action="store_true", help="--model is a stereo model (default: the bundled one)")
+    parser.add_argument("--disparity", action="store_true", help="add disparity up to scale, as a second output")
     return parser
 
 
@@ -30,6 +31,6 @@ def run(options: argparse.Namespace) -> int:
         model = apdepth.load_stereo(options.model, "cpu")
     else:
         model = apdepth.load(options.model, options.prior, "cpu", base=options.base)
-    apdepth.export_onnx(model, options.output)
+    apdepth.export_onnx(model, options.output, options.disparity)
     print(f"Wrote {options.output}")
     return 0

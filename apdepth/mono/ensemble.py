@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from apdepth.geometry.alignment import fit_line
-from apdepth.mono.image_processor import resize
+from apdepth.mono.image_processor import mark_sky, resize
 
 _MAX_LOG_STRETCH = 0.2
 
@@ -20,6 +20,8 @@ def align(depth: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
 def merge_views(predict: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, count: int) -> torch.Tensor:
     """Bx2xHxW: the mean of `count` aligned predictions, and their standard deviation.
 
+    If `predict` gives disparity as a second channel, its mean follows as a third.
+
     Every second view is mirrored. Each later pair is stretched along one axis and squeezed along the other, which also
     moves the patches of a prior that resizes its input.
     """
@@ -29,7 +31,19 @@ def merge_views(predict: Callable[[torch.Tensor], torch.Tensor], images: torch.T
         stretch = math.exp(_MAX_LOG_STRETCH * math.sin(2.4 * (index // 2)))
         axes = [-1] if index % 2 else []
         view = resize(images, (math.ceil(height * stretch), math.ceil(width / stretch))).flip(axes)
-        undone = resize(predict(view).flip(axes), (height, width))
-        views.append(torch.stack([align(*pair) for pair in zip(undone, views[0], strict=True)]))
-    spread, mean = torch.std_mean(torch.stack(views), 0)
-    return torch.cat([mean, spread], 1).clamp(0, 1)
+        views.append(resize(predict(view).flip(axes), (height, width)))
+    first = views[0][:, :1]
+    depths = [torch.stack([align(*pair) for pair in zip(view[:, :1], first, strict=True)]) for view in views[1:]]
+    spread, mean = torch.std_mean(torch.stack([first, *depths]), 0)
+    merged = torch.cat([mean, spread], 1).clamp(0, 1)
+    if views[0].shape[1] == 1:
+        return merged
+    return torch.cat([merged, _merge_disparities(torch.stack(views)[:, :, 1:])], 1)
+
+
+def _merge_disparities(views: torch.Tensor) -> torch.Tensor:
+    """Align by scale alone, which keeps the zero. What most views take for sky is sky."""
+    totals = views.sum((-2, -1), keepdim=True)
+    surface_votes = (views > 0).sum(0)
+    mean = (views * (totals[0] / totals.clamp_min(1e-6))).sum(0) / surface_votes.clamp_min(1)
+    return mark_sky(mean * (2 * surface_votes >= len(views)))

@@ -17,6 +17,8 @@ RESAMPLE_MODES = {"bilinear": "bilinear", "bicubic": "bicubic", "nearest": "near
 NATIVE_PIXELS = 1280 * 1024
 """When neither the call nor the checkpoint names a resolution, larger images are reduced to this many pixels."""
 MAX_PROCESSING_PIXELS = 32_000_000
+SKY_DISPARITY = 0.01
+"""As a share of the nearest surface's. A prior cannot tell less from 0."""
 _LARGE_PHOTO = 4_000_000
 """Above this many pixels Pillow resizes, with the same filters and in a fifth of the time. It rounds once more."""
 
@@ -54,6 +56,10 @@ def resize(maps: torch.Tensor, size: Size, method: str = "bilinear") -> torch.Te
     if antialias and size[1] == 1:  # torch repeats the first row when it antialiases down to one column.
         return interpolate(maps, (size[0], 2), mode=method, antialias=True).mean(-1, keepdim=True)
     return interpolate(maps, size, mode=RESAMPLE_MODES[method], antialias=antialias)
+
+
+def mark_sky(disparity: torch.Tensor) -> torch.Tensor:
+    return disparity * (disparity >= SKY_DISPARITY)
 
 
 class ApDepthImageProcessor:
@@ -98,6 +104,11 @@ class ApDepthImageProcessor:
     def postprocess(depth: torch.Tensor, size: Size, method: str) -> torch.Tensor:
         """Bring CxHxW maps to `size`, within [0, 1]."""
         return resize(depth[None], size, method)[0].clamp(0, 1)
+
+    @staticmethod
+    def postprocess_disparity(disparity: torch.Tensor, size: Size, method: str = "bilinear") -> torch.Tensor:
+        """Bring 1xHxW disparity to `size`, with the sky at exactly 0."""
+        return mark_sky(resize(disparity[None], size, method)[0])
 
     @staticmethod
     def visualize_depth(

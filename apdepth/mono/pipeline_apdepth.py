@@ -22,20 +22,23 @@ from transformers import DepthAnythingForDepthEstimation
 from apdepth.errors import InputError
 from apdepth.io.atomic import staged_files
 from apdepth.mono.ensemble import merge_views
-from apdepth.mono.image_processor import RESAMPLE_MODES, ApDepthImageProcessor, ImageInput, Size, round_up
+from apdepth.mono.image_processor import RESAMPLE_MODES, ApDepthImageProcessor, ImageInput, Size, mark_sky, round_up
 from apdepth.mono.lora_loading import ApDepthLoraLoaderMixin
 from apdepth.mono.outlines import outline_share
 from apdepth.mono.overflow import keep_overflow, run_finite
 from apdepth.mono.prior_scaling import (
-    disparity_to_depth,
+    ASSUMED_RATIO,
+    disparity_range,
     has_true_zero,
+    normalized_depth,
     prior_input,
     prior_output,
     size_name,
     use_original_positions,
 )
-from apdepth.mono.prior_shift import remove_shift
+from apdepth.mono.prior_shift import find_sky, remove_shift
 from apdepth.mono.standalone import forget_origin, single_file_source
+from apdepth.mono.true_disparity import restore_disparity
 
 FORMAT_VERSION = 2
 Maps = np.ndarray | torch.Tensor | list[np.ndarray] | list[torch.Tensor]
@@ -48,10 +51,13 @@ class ApDepthOutput(BaseOutput):
         prediction: Relative depth in [0, 1], 0 near and 1 far, as float32: NxHxWx1 for `"np"` and Nx1xHxW for `"pt"`.
             A list of N maps when their sizes differ.
         uncertainty: With an `ensemble_size` above 1, the views' standard deviation, in the same form and units.
+        disparity: With `output_disparity`, inverse depth in the same form: about 1 at the nearest surface, and 0 for
+            the sky. It is right up to one scale per image if the pipeline `has_true_zero`.
     """
 
     prediction: Maps
     uncertainty: Maps | None = None
+    disparity: Maps | None = None
 
 
 class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
@@ -123,6 +129,19 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         """The networks that this pipeline has."""
         return {name: network for name, network in super().components.items() if network is not None}
 
+    @property
+    def has_true_zero(self) -> bool:
+        """Whether `disparity` is right up to scale.
+
+        If not, as in the paper's model, it takes the farthest point to be four times as far as the nearest.
+        """
+        knows_zero = has_true_zero(self.prior.config) or self.reference_prior is not None
+        return knows_zero and self.config.prior_output_scaling == "depth"
+
+    @property
+    def _noise(self) -> float:
+        return self.config.prior_noise if has_true_zero(self.prior.config) else 0.0
+
     def _check_parts(self) -> None:
         config, unet, latent_channels = self.config, self.unet.config, self.vae.config.latent_channels
         if config.format_version > FORMAT_VERSION:
@@ -160,19 +179,21 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
     def _prior_disparity(self, image: torch.Tensor) -> torch.Tensor:
         return _disparity(self.prior, image, self.config.prior_input_scaling)
 
-    def _prior_depth(self, disparity: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
-        if has_true_zero(self.prior.config):
-            return keep_overflow(disparity_to_depth(disparity, True, self.config.prior_noise), disparity)
-        if self.reference_prior is None:
-            return keep_overflow(disparity_to_depth(disparity, False), disparity)
-        shifted = keep_overflow(remove_shift(disparity, _disparity(self.reference_prior, image, "imagenet")), disparity)
-        return keep_overflow(disparity_to_depth(shifted, True), shifted)
+    def _prior_depth(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """At the prior's own size: normalized depth, and the two results of `disparity_range`."""
+        disparity, sky = self._prior_disparity(image), None
+        if self.has_true_zero and not has_true_zero(self.prior.config):
+            reference = _disparity(self.reference_prior, image, "imagenet")
+            sky = find_sky(disparity, reference)
+            disparity = keep_overflow(remove_shift(disparity, reference), disparity)
+        relative, floor = disparity_range(disparity, self.has_true_zero, self._noise)
+        depth = keep_overflow(normalized_depth(relative, floor, self._noise), disparity)
+        return depth, relative if sky is None else relative.masked_fill(sky, 0), floor
 
     def prior_map(self, image: torch.Tensor) -> torch.Tensor:
         """The prior's Bx1xHxW estimate, scaled as the U-Net expects it."""
-        estimate = self._prior_disparity(image)
-        if self.config.prior_output_scaling == "depth":
-            estimate = self._prior_depth(estimate, image)
+        is_depth = self.config.prior_output_scaling == "depth"
+        estimate = self._prior_depth(image)[0] if is_depth else self._prior_disparity(image)
         return prior_output(estimate, _size(image), self.config.prior_input_scaling)
 
     def encode(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -211,6 +232,15 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         """All the stages: Bx1xHxW depth in [0, 1]."""
         return self.refine(self.prior_map(image), image, pad)
 
+    def depth_and_disparity(self, image: torch.Tensor, pad: bool = True) -> torch.Tensor:
+        """Bx2xHxW: `depth`, and the disparity that it stands for."""
+        if not self.has_true_zero:
+            depth = self.depth(image, pad)
+            return torch.cat([depth, 1 / (1 + (ASSUMED_RATIO - 1) * depth)], 1)
+        prior_depth, relative, floor = self._prior_depth(image)
+        depth = self.refine(prior_output(prior_depth, _size(image), self.config.prior_input_scaling), image, pad)
+        return torch.cat([depth, mark_sky(restore_disparity(depth, relative, floor, self._noise))], 1)
+
     def refine(self, prior_map: torch.Tensor, image: torch.Tensor, pad: bool = True) -> torch.Tensor:
         """The stages after `prior_map`."""
         height, width = _size(image)
@@ -247,6 +277,7 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         batch_size: int = 1,
         ensemble_size: int = 1,
         output_uncertainty: bool = True,
+        output_disparity: bool = False,
         output_type: str = "np",
         pad: bool = True,
         return_dict: bool = True,
@@ -262,26 +293,32 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
             batch_size: How many images of one processing size run together.
             ensemble_size: Above 1, merge that many mirrored and rescaled views.
             output_uncertainty: Whether an ensemble also returns its spread.
+            output_disparity: Whether to return `disparity` as well, which keeps the shape of the scene.
             output_type: `"np"` or `"pt"`.
             pad: `False` reproduces the published code, which drops the last rows and columns of a size that is not a
                 multiple of 8 and stretches the rest, so that edges drift.
 
         Returns:
-            An `ApDepthOutput`, or a tuple of its fields when `return_dict` is false.
+            An `ApDepthOutput`, or with `return_dict=False` the tuple (prediction, uncertainty), which
+            `output_disparity` extends.
         """
         _require_choice("output_type", output_type, ["np", "pt"])
         pixels, sizes = self._prepare(image, processing_resolution, resample_method)
-        batched = self.predict_prepared(pixels, batch_size, pad, ensemble_size)
-        maps = [
-            self.image_processor.postprocess(depth, size, resample_method) if match_input_resolution else depth
-            for depth, size in zip(batched, sizes, strict=True)
-        ]
-        prediction = _collect([values[:1] for values in maps], output_type)
-        has_spread = output_uncertainty and ensemble_size > 1
-        uncertainty = _collect([values[1:] for values in maps], output_type) if has_spread else None
-        return (
-            ApDepthOutput(prediction=prediction, uncertainty=uncertainty) if return_dict else (prediction, uncertainty)
-        )
+        batched = self.predict_prepared(pixels, batch_size, pad, ensemble_size, output_disparity)
+
+        def collect(channel: int, postprocess: Callable[..., torch.Tensor]) -> Maps:
+            maps = [channels[channel, None] for channels in batched]
+            if match_input_resolution:
+                maps = [postprocess(one, size, resample_method) for one, size in zip(maps, sizes, strict=True)]
+            return _collect(maps, output_type)
+
+        processor = self.image_processor
+        prediction = collect(0, processor.postprocess)
+        uncertainty = collect(1, processor.postprocess) if output_uncertainty and ensemble_size > 1 else None
+        disparity = collect(-1, processor.postprocess_disparity) if output_disparity else None
+        if return_dict:
+            return ApDepthOutput(prediction=prediction, uncertainty=uncertainty, disparity=disparity)
+        return (prediction, uncertainty, disparity) if output_disparity else (prediction, uncertainty)
 
     @torch.no_grad()
     def predict_prior(self, image: ImageInput | Sequence[ImageInput], processing_resolution: int | None = None) -> Maps:
@@ -293,14 +330,20 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
 
     @torch.no_grad()
     def predict_prepared(
-        self, pixels: list[torch.Tensor], batch_size: int = 1, pad: bool = True, ensemble_size: int = 1
+        self,
+        pixels: list[torch.Tensor],
+        batch_size: int = 1,
+        pad: bool = True,
+        ensemble_size: int = 1,
+        output_disparity: bool = False,
     ) -> list[torch.Tensor]:
         """The 1xHxW depth of each result of `image_processor.preprocess`, for callers that resize on other threads.
 
-        An ensemble adds its spread as a second channel.
+        An ensemble adds its spread as a second channel, and `output_disparity` adds disparity as the last.
         """
         _require_integer("ensemble_size", ensemble_size, minimum=1)
-        depth = partial(self._finite, partial(self.runner, self.depth) if self.runner else self.depth, pad=pad)
+        stages = self.depth_and_disparity if output_disparity else self.depth
+        depth = partial(self._finite, partial(self.runner, stages) if self.runner else stages, pad=pad)
         if ensemble_size == 1:
             return self._in_batches(depth, pixels, batch_size)
         if not pad:

@@ -12,8 +12,8 @@ from apdepth.mono.image_processor import Size, resize, round_up
 PRIOR_SIZES = {384: "small", 768: "base", 1024: "large", 1536: "giant"}
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SKY_RATIO = 25
-"""Anything this many times farther than the nearest surface counts as sky."""
-_ASSUMED_RATIO = 4
+"""Anything this many times farther than the nearest surface has no say in the range of normalized depth."""
+ASSUMED_RATIO = 4
 """Farthest over nearest depth, for a prior whose disparity has an unknown shift and no reference to settle it."""
 _LONGEST_SHAPE = 4
 """A prior that is sized by its shorter side gets no more patches than a picture of this shape has."""
@@ -103,18 +103,29 @@ def _allow_for_noise(disparity: Any, noise: float) -> Any:
     return disparity * (1 + noise**2) / (1 + noise**2 / (disparity**2 + 1e-12)) if noise else disparity
 
 
-def disparity_to_depth(disparity: torch.Tensor, true_zero: bool, noise: float = 0.0) -> torch.Tensor:
-    """Turn Bx1xHxW relative disparity into depth in [-1, 1], per image. Its scale does not matter.
+def undo_noise_allowance(biased: torch.Tensor, noise: float) -> torch.Tensor:
+    """The inverse of `_allow_for_noise`, by Newton's method on its cubic."""
+    if not noise:
+        return biased
+    target = biased / (1 + noise**2)
+    root = target + noise / 2  # Never below the solution.
+    for _ in range(3):
+        root = root - ((root - target) * root * root - target * noise**2) / (root * (3 * root - 2 * target))
+    return root
 
-    With `true_zero`, disparity 0 is infinitely far. Without it the shift does not matter either, and a typical depth
-    range is assumed. The far end is at most twice the distance of the background, so sky cannot flatten the scene.
+
+def disparity_range(disparity: torch.Tensor, true_zero: bool, noise: float = 0.0) -> tuple[torch.Tensor, torch.Tensor]:
+    """Bx1xHxW disparity as a share of the nearest surface's, and the Bx1x1x1 share at which normalized depth ends.
+
+    With `true_zero`, disparity 0 is infinitely far. Without it the shift does not matter, and a typical depth range is
+    assumed. The far end is at most twice the distance of the background, so sky cannot flatten the scene.
     `noise` is the typical error of far disparities, as a share of the nearest. Ignoring it brings far things too near.
     """
     ranked = disparity[..., ::3, ::3].flatten(1).sort().values
     last = ranked.shape[1] - 1
     margin = last // 1000
     lowest, highest = ranked[:, margin, None], ranked[:, last - margin, None]
-    shift = torch.zeros_like(lowest) if true_zero else (highest - lowest) / (_ASSUMED_RATIO - 1) - lowest
+    shift = torch.zeros_like(lowest) if true_zero else (highest - lowest) / (ASSUMED_RATIO - 1) - lowest
     nearest = (highest + shift).clamp_min(1e-30)
     ranked = (ranked + shift) / nearest
 
@@ -123,6 +134,15 @@ def disparity_to_depth(disparity: torch.Tensor, true_zero: bool, noise: float = 
     background = ranked.gather(1, sky_count + (last - sky_count) // 10)
     floor = torch.maximum(ranked[:, margin, None], background / 2)
     floor = floor.clamp(_allow_for_noise(1 / SKY_RATIO, noise) / 2, 0.999)
-    relative = _allow_for_noise((disparity.flatten(1) + shift) / nearest, noise)
-    depth = 1 / relative.clamp_max(1).clamp_min(floor)
-    return (2 * (depth - 1) / (1 / floor - 1) - 1).view_as(disparity)
+    return (disparity + shift[..., None, None]) / nearest[..., None, None], floor[..., None, None]
+
+
+def normalized_depth(relative: torch.Tensor, floor: torch.Tensor, noise: float = 0.0) -> torch.Tensor:
+    """Depth in [-1, 1] from the results of `disparity_range`."""
+    depth = 1 / _allow_for_noise(relative, noise).clamp_max(1).clamp_min(floor)
+    return 2 * (depth - 1) / (1 / floor - 1) - 1
+
+
+def disparity_to_depth(disparity: torch.Tensor, true_zero: bool, noise: float = 0.0) -> torch.Tensor:
+    """Turn Bx1xHxW relative disparity into depth in [-1, 1], per image. Its scale does not matter."""
+    return normalized_depth(*disparity_range(disparity, true_zero, noise), noise)

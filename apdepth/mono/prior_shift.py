@@ -53,3 +53,12 @@ def remove_shift(disparity: torch.Tensor, reference: torch.Tensor) -> torch.Tens
     ranked = torch.where(samples == 0, samples.amax(1, keepdim=True), samples).sort().values
     zero = torch.minimum(zero, ranked[:, ranked.shape[1] // 100, None])
     return (disparity - zero[..., None, None]).clamp_min(0)
+
+
+def find_sky(disparity: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
+    """Where `disparity` is 0, in the images whose `reference` takes most of that for sky and not for a far wall."""
+    is_cut_off = disparity == 0
+    cut_off, reference = (resize(maps, _GRID).flatten(1) for maps in (is_cut_off.float(), reference))
+    is_far = reference <= reference.amax(1, keepdim=True) / SKY_RATIO
+    is_sky = (cut_off * is_far).sum(1) > cut_off.sum(1) / 2
+    return is_cut_off & is_sky[:, None, None, None]
