@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 _MODULES = {
-    "3d": ("trimesh", "OpenEXR"),
+    "3d": ("trimesh", "OpenEXR", "pypcd4"),
     "eval": ("datasets", "cv2"),
     "onnx": ("onnx", "onnxscript"),
     "rig": ("cv2",),

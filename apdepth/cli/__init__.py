@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from apdepth import __version__
 from apdepth.cli import evaluate, export, models, predict, stereo, upgrade, video
+from apdepth.cli.errors import describe_failure
 from apdepth.speed.memory import keep_freed_memory
 
 SUBCOMMANDS = (predict, stereo, video, evaluate, export, models, upgrade)
@@ -25,8 +26,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     keep_freed_memory()
     try:
         return options.run(options)
-    except (OSError, ValueError) as error:
-        print(f"apdepth: error: {error}", file=sys.stderr)
+    except Exception as error:
+        if (message := describe_failure(error)) is None:
+            raise
+        print(f"apdepth: error: {message}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
