@@ -25,7 +25,8 @@ def restore_disparity(depth: torch.Tensor, relative: torch.Tensor, floor: torch.
 
     # Beside a nearer thing the prior is blurred, so the background is taken from a little farther out.
     front, back = _largest_nearby(relative), -_largest_nearby(-relative)
-    background = torch.lerp(relative, back, (front / far_end - 1).clamp(0, 1))
+    step = (front + back - 2 * relative).abs()  # 0 on a slope.
+    background = torch.lerp(relative, back, (step / far_end).clamp(0, 1))
     beyond = resize((background / far_end).clamp(0, 1), size)
 
     # A pixel belongs to the background if it lies much closer to the far end than that nearer thing does.

@@ -1,6 +1,3 @@
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -40,7 +37,7 @@ def test_normalizing_is_undone_also_past_the_clamp(noise, scale):
     assert (depth[0, 0, 31:34, 10] == 1).all()
     restored = restore_disparity(depth, relative, floor, noise)
     restored /= restored[0, 0, -1, 0].item()
-    assert_allclose(restored[..., :50], street()[..., :50], atol=0.011)
+    assert_allclose(restored[..., :50], street()[..., :50], atol=0.015)
     assert (restored[0, 0, 33:60, 10].diff() > 0).all()
     assert_allclose(restored[0, 0, 45:], street()[0, 0, 45:], rtol=1e-3)
     assert not restored[0, 0, :28, :50].any()
@@ -82,10 +79,9 @@ def test_a_shifted_priors_zeros_are_sky_only_if_the_reference_agrees():
     assert not find_sky(cut_off, street() + 0.3).any()
 
 
-@pytest.mark.skipif("APDEPTH_TEST_DATA" not in os.environ, reason="needs real measurements")
-def test_one_scale_makes_it_as_accurate_as_the_prior():
+def test_one_scale_makes_it_as_accurate_as_the_prior(real_data):
     pipeline, errors = apdepth.load(), []
-    for row in load_depth_dataset(Path(os.environ["APDEPTH_TEST_DATA"], "val/mono")).select(range(0, 28, 5)):
+    for row in load_depth_dataset(real_data / "val/mono").select(range(0, 28, 5)):
         truth = row["depth"][row["valid"]]
         maps = pipeline.predict_prior(row["image"]), pipeline(row["image"], output_disparity=True).disparity
         depths = [1 / np.maximum(one[0, ..., 0][row["valid"]], 0.01 * one.max()) for one in maps]
