@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from apdepth.evaluation.boundaries import boundary_f1
-from apdepth.evaluation.maps import as_map, as_mask, require_finite
 from apdepth.evaluation.protocols import DepthProtocol
 from apdepth.geometry.alignment import apply_alignment, fit_alignment
 from apdepth.geometry.blocks import blocks
+from apdepth.io.arrays import as_map, as_mask, require_finite
 
 DEPTH_METRICS = (
     *("abs_rel", "sq_rel", "rmse", "rmse_log", "log10"),

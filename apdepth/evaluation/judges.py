@@ -11,12 +11,12 @@ from apdepth.data.sources import SOURCES
 from apdepth.data.task import Sample
 from apdepth.errors import InputError
 from apdepth.evaluation.depth_scores import DEPTH_METRICS, align_depth
-from apdepth.evaluation.maps import as_map
 from apdepth.evaluation.pictures import Comparison
 from apdepth.evaluation.predictors import Predictor
 from apdepth.evaluation.protocols import DepthProtocol, protocol_for, stereo_protocol
 from apdepth.evaluation.stereo_scores import STEREO_METRICS, kitti_camera, score_stereo
 from apdepth.geometry.cameras import StereoCamera
+from apdepth.io.arrays import as_map
 
 
 @dataclass(frozen=True)

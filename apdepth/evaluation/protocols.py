@@ -66,9 +66,9 @@ class DepthProtocol:
 
     def fitted_pixels(self, scored: np.ndarray) -> np.ndarray:
         share = (self.alignment_limit or math.inf) / max(scored.shape)
-        if share >= 1 or self.alignment == "least_square_sqrt_disp":
+        if share >= 1 or self.alignment in ("least_square_sqrt_disp", "median"):
             return scored
-        # Thinning columns alone is an accident of Marigold's code. It is sound, and its ETH3D figures depend on it.
+        # Marigold's code subsamples only the columns. That does not bias the fit, and its ETH3D figures depend on it.
         columns = (np.arange(int(scored.shape[1] * share)) / share).astype(int)
         thinned = np.zeros_like(scored)
         thinned[:, columns] = scored[:, columns]

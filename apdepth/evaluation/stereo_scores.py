@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from apdepth.evaluation.depth_scores import depth_errors
-from apdepth.evaluation.maps import as_map, as_mask, require_finite
 from apdepth.evaluation.protocols import STEREO_PROTOCOLS, StereoProtocol
 from apdepth.geometry.cameras import StereoCamera
+from apdepth.io.arrays import as_map, as_mask, require_finite
 
 _DEPTH_NAMES = {"abs_rel": "abs_rel", "sq_rel": "sq_rel", "rms": "rmse", "log_rms": "rmse_log"}
 _DEPTH_NAMES |= {"a1": "delta1", "a2": "delta2", "a3": "delta3"}

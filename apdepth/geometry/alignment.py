@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from apdepth.errors import InputError
 from apdepth.geometry.blocks import blocks
 
 # Each fit finds the scale and shift that bring the prediction closest to depth ** exponent.
 FIT_EXPONENTS = {"least_square": 1.0, "least_square_disparity": -1.0, "least_square_sqrt_disp": -0.5}
-ALIGNMENTS = (*FIT_EXPONENTS, "none")
+ALIGNMENTS = (*FIT_EXPONENTS, "median", "none")
 _MIN_DISPARITY = 1e-3
 
 
@@ -27,6 +28,10 @@ def fit_alignment(prediction: np.ndarray, depth: np.ndarray, alignment: str) -> 
     """Scale and shift, from the predicted values and the positive true depths of the same pixels."""
     if alignment == "none":
         return 1.0, 0.0
+    if alignment == "median":  # One scale and no shift, for depth that is right up to scale.
+        if (typical := np.median(prediction)) <= 0:
+            raise InputError(f"a median alignment needs positive depth, but the prediction's median is {typical:g}")
+        return float(np.median(depth) / typical), 0.0
     if alignment == "least_square":
         return fit_line(prediction, depth)
     # Disparity models clip what is too far to 0, and those pixels say nothing about the scale.

@@ -108,7 +108,7 @@ def test_bad_input_is_refused():
     with pytest.raises(ValueError, match="NaN or infinite at 1 pixels"):
         score_depth(prediction, reference)
     with pytest.raises(ValueError, match="alignment must be one of least_square"):
-        DepthProtocol("median")
+        DepthProtocol("mean")
 
 
 def test_diode_uses_marigolds_mask_unless_apdepths_is_named():

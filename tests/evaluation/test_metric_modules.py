@@ -1,5 +1,9 @@
+import ast
 import doctest
 import json
+import os
+import subprocess
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +15,7 @@ import torch
 
 import apdepth
 from apdepth.evaluation import DEPTH_METRICS, DepthProtocol, mean_scores, protocol_for, score_depth
+from apdepth.evaluation.metric_modules import METRIC_NAMES, write_metric
 
 ROOT = Path(__file__).parents[2]
 STEREO = np.load(ROOT / "tests/golden/stereo/metrics.npz")
@@ -37,6 +42,39 @@ def test_the_modules_load_by_name_from_the_repository(monkeypatch):
     stereo = evaluate.load("metrics/stereo_metrics", protocol="bdf")
     scores = stereo.compute(predictions=REFERENCES + 2, references=REFERENCES)
     assert (scores["epe"], scores["d1_all"], scores["occ_rate"], scores["rms"]) == (pytest.approx(2), 0, None, None)
+
+
+WITHOUT_APDEPTH = """
+import json, sys
+sys.modules["apdepth"] = None
+import evaluate, numpy
+maps = numpy.load("maps.npz")
+print(json.dumps({name: evaluate.load(name).compute(**maps) for name in sys.argv[1:]}))
+"""
+
+
+def test_the_published_modules_work_where_apdepth_cannot_be_imported(tmp_path):
+    for name in METRIC_NAMES:
+        write_metric(name, tmp_path / name, f"owner/{name}")
+        body = ast.parse((tmp_path / name / f"{name}.py").read_text()).body
+        defined = [node.name for node in body if hasattr(node, "name")]
+        defined += [ast.unparse(node.targets[0]) for node in body if isinstance(node, ast.Assign)]
+        assert len(defined) == len(set(defined))
+        imports = [node for node in body if isinstance(node, ast.Import | ast.ImportFrom)]
+        libraries = {getattr(node, "module", node.names[0].name).partition(".")[0] for node in imports}
+        assert libraries - sys.stdlib_module_names == {"datasets", "evaluate", "numpy"}
+    np.savez(tmp_path / "maps.npz", **(maps := {"predictions": PREDICTIONS, "references": REFERENCES}))
+    command, environment = [sys.executable, "-c", WITHOUT_APDEPTH, *METRIC_NAMES], {"HF_HOME": str(tmp_path / "cache")}
+    printed = subprocess.check_output(command, cwd=tmp_path, env=os.environ | environment)
+    assert json.loads(printed) == {name: apdepth.load_metric(name).compute(**maps) for name in METRIC_NAMES}
+
+
+def test_a_median_alignment_forgives_a_scale_and_no_shift():
+    metric = apdepth.load_metric("depth_metrics", alignment="median")
+    assert metric.compute(predictions=REFERENCES / 7, references=REFERENCES)["abs_rel"] < 1e-6
+    assert metric.compute(predictions=[[[2, 3, 5]]], references=[[[1, 2, 4]]])["abs_rel"] == pytest.approx(1 / 6)
+    with pytest.raises(apdepth.InputError, match="positive depth"):
+        metric.compute(predictions=0 * REFERENCES, references=REFERENCES)
 
 
 def test_masks_count_however_the_images_arrive():

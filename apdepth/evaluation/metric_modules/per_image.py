@@ -1,13 +1,10 @@
-"""`depth_metrics` and `stereo_metrics` as `evaluate` modules.
-
-`evaluate` would store every pixel in Arrow until `compute`. These score each image as it is added and store one short
-row for it, so memory does not grow with the pixels.
-"""
+"""An `evaluate` module would store every pixel in Arrow until `compute`. These score each image as it is added and
+store one short row for it, so memory does not grow with the pixels."""
 
 import inspect
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, ClassVar
 
@@ -16,19 +13,13 @@ import evaluate
 
 from apdepth.errors import InputError
 from apdepth.evaluation.averages import mean_scores
-from apdepth.evaluation.depth_scores import DEFAULT_PROTOCOL, DEPTH_METRICS, score_depth
-from apdepth.evaluation.maps import as_map
-from apdepth.evaluation.protocols import PROTOCOLS, protocol_for, stereo_protocol
-from apdepth.evaluation.stereo_scores import STEREO_METRICS, kitti_camera, score_stereo
-from apdepth.geometry.cameras import StereoCamera
-from apdepth.geometry.disparity import resize_disparity
 
 Scorer = Callable[..., dict[str, float] | None]
 _LOADER_ARGUMENTS = {*inspect.signature(evaluate.EvaluationModule.__init__).parameters, "hash"}
 _END = object()
 
 
-class _PerImageMetric(evaluate.Metric):
+class PerImageMetric(evaluate.Metric, ABC):
     metric_names: ClassVar[tuple[str, ...]]
     per_image_inputs: ClassVar[tuple[str, ...]]
     citation_text: ClassVar[str]
@@ -40,9 +31,9 @@ class _PerImageMetric(evaluate.Metric):
         self._has_images = False
 
     @staticmethod
+    @abstractmethod  # So that `evaluate.load` passes over this class.
     def _scorer(*_: Any, **options: Any) -> Scorer:
         """A function of one image's prediction, reference and `per_image_inputs`."""
-        raise NotImplementedError
 
     def _info(self) -> evaluate.MetricInfo:
         description, _, inputs = inspect.cleandoc(type(self).__doc__ or "").partition("\n\n")
@@ -106,76 +97,3 @@ def _in_step(*batches: Iterable[Any]) -> Iterable[tuple[Any, ...]]:
         if any(item is _END for item in items):
             raise InputError(f"the inputs differ in length: one of them ends after {count} image(s)")
         yield items
-
-
-class DepthMetrics(_PerImageMetric):
-    """Errors of monocular depth after a least-squares fit of scale and shift, averaged over images.
-
-    Inputs, one for each image:
-        predictions: HxW relative or metric depth.
-        references: HxW true depth in meters. 0, NaN and infinity are missing.
-        masks: Optional HxW, false where a pixel must not count.
-    Options:
-        alignment: least_square (default), least_square_disparity, least_square_sqrt_disp or none.
-        source, protocol: Take a benchmark's range and crop, such as source="kitti", protocol="garg".
-        min_depth, max_depth, crop, alignment_limit, pixels: As in `apdepth.evaluation.DepthProtocol`.
-    Returns:
-        abs_rel, sq_rel, rmse, rmse_log, log10, delta1, delta2, delta3, i_rmse, silog, boundary_f1, num_images, and
-        num_skipped (images without a valid pixel).
-    """
-
-    metric_names = DEPTH_METRICS
-    per_image_inputs = ("masks",)
-    citation_text = "Eigen et al., NeurIPS 2014; Ke et al., CVPR 2024 (protocol); Bochkovskii et al., 2024 (boundaries)"
-
-    @staticmethod
-    def _scorer(source: str | None = None, protocol: str = "marigold", **changes: Any) -> Scorer:
-        known = PROTOCOLS["marigold"]
-        if (source is not None or protocol != "marigold") and source not in known:
-            raise InputError(f"a protocol applies to a source, one of {', '.join(known)}, not {source!r}")
-        rules = replace(protocol_for(source, protocol) if source else DEFAULT_PROTOCOL, **changes)
-        return lambda prediction, reference, masks=None: score_depth(prediction, reference, masks, rules)
-
-
-class StereoMetrics(_PerImageMetric):
-    """Errors of stereo disparity, and of the depth that it implies, averaged over images.
-
-    Inputs, one for each image:
-        predictions, references: HxW disparity in pixels. References of 0, NaN and infinity are missing.
-        masks: Optional HxW, false where a pixel must not count.
-        visible_masks: Optional HxW, non-zero where both cameras see the pixel, such as KITTI's disp_noc.
-        cameras: Optional mappings with fx, baseline_m and doffs. Images of KITTI's widths need none.
-    Options:
-        protocol: unos (default) clips true depth to 80 m as well as predicted depth; bdf does not.
-        normalized: Predictions are fractions of the width, at any size, as the published networks give them.
-    Returns:
-        epe, d1_all, err_rate; noc_rate and occ_rate (None without visible_masks); abs_rel, sq_rel, rms, log_rms, a1,
-        a2, a3 (None without a camera); num_images, and num_skipped (images without a valid pixel).
-    """
-
-    metric_names = STEREO_METRICS
-    per_image_inputs = ("masks", "visible_masks", "cameras")
-    citation_text = "Menze and Geiger, CVPR 2015; Wang et al., CVPR 2019 (UnOS); Lai et al., CVPR 2019"
-
-    @staticmethod
-    def _scorer(protocol: str = "unos", normalized: bool = False) -> Scorer:
-        rules = stereo_protocol(protocol)
-
-        def score(
-            prediction: Any, reference: Any, masks: Any = None, visible_masks: Any = None, cameras: Any = None
-        ) -> dict[str, float] | None:
-            prediction, reference = as_map(prediction), as_map(reference)
-            if normalized:
-                prediction = resize_disparity(prediction * prediction.shape[1], *reference.shape)
-            camera = kitti_camera(reference.shape[1]) if cameras is None else StereoCamera.from_fields(cameras)
-            return score_stereo(prediction, reference, masks, visible_masks, camera, rules)
-
-        return score
-
-
-def load_metric(name: str, **options: Any) -> evaluate.Metric:
-    """What `evaluate.load(name, **options)` gives in a checkout, from any folder and with no network."""
-    modules = {"depth_metrics": DepthMetrics, "stereo_metrics": StereoMetrics}
-    if name not in modules:
-        raise InputError(f"the metric must be {' or '.join(modules)}, not {name!r}")
-    return modules[name](**options)

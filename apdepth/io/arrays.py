@@ -1,11 +1,19 @@
-"""The maps that people pass to a metric, as checked arrays."""
+"""The maps that people pass to a function, as checked arrays."""
 
 from typing import Any
 
 import numpy as np
 
 from apdepth.errors import InputError
-from apdepth.io.maps import as_plane
+
+
+def as_plane(values: np.ndarray) -> np.ndarray:
+    """Drop batch and channel axes of length 1, leaving HxW."""
+    while values.ndim > 2 and 1 in (values.shape[0], values.shape[-1]):
+        values = values[..., 0] if values.shape[-1] == 1 else values[0]
+    if values.ndim != 2 or values.dtype.kind not in "buif":
+        raise InputError(f"a map must be HxW numbers, not {values.dtype} of shape {values.shape}")
+    return values
 
 
 def as_array(values: Any) -> np.ndarray:
