@@ -1,184 +1,208 @@
-"""Depth completion: meters from a relative map and some measured points."""
+"""Depth completion: meters from a prediction and some measured points."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
-from scipy.ndimage import map_coordinates
 from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 
 from apdepth.errors import InputError
+from apdepth.geometry.agreement import pixels_of, require_inside
+from apdepth.geometry.sensors import read_points
+from apdepth.geometry.spreading import Detail, Pixels, Trend, is_supported
 from apdepth.io.maps import as_plane
 from apdepth.io.pixels import to_rgb
 from apdepth.io.sparse_depth import points_of
+from apdepth.io.units import depth_range, describe_range, is_measured
 
-MIN_POINTS = 3
-_MAX_ANCHORS, _MAX_SAMPLES, _GRID_PIXELS = 400, 100_000, 200_000
-_NEIGHBORS = 8
-# The distances at which two pixels stop sharing an error: in image diagonals, in log depth and in RGB.
-_REACH, _DEPTH_REACH, _COLOR_REACH = 0.3, 0.7, 2.0
-_NOISE = 0.003
-_OUTLIER_SPREADS, _TOLERANCE = 4, 0.05
+_MAX_ANCHORS, _MAX_SAMPLES, _MAX_GRID_PIXELS = 300, 500_000, 500_000
+_TREND_WORK = 12_000_000  # Pixels times anchors.
+_COLOR_SIDE = 640
+_SKY_REACH = 0.02
 
 
 @dataclass(frozen=True)
 class Completion:
     """
     Attributes:
-        depth: HxW float32 meters.
+        depth: HxW float32 meters, infinite on sky.
         inliers: Which points were believed.
         fit_residual, residual: Their mean relative error after the global fit alone, and in `depth`.
+        scale: The global fit: meters per unit of the prediction's depth.
     """
 
     depth: np.ndarray
     inliers: np.ndarray
     fit_residual: float
     residual: float
+    scale: float
 
     def figures(self) -> dict[str, float]:
+        near, far = depth_range(self.depth)
         counts = {"points": len(self.inliers), "inliers": int(self.inliers.sum())}
-        return {**counts, "fit_residual": self.fit_residual, "residual": self.residual}
+        return {**counts, "fit_residual": self.fit_residual, "residual": self.residual, "near_m": near, "far_m": far}
 
     def __str__(self) -> str:
+        if len(self.inliers) == 1:
+            return f"meters from 1 point: {describe_range(self.depth)}"
         return (
-            f"meters from {self.inliers.sum()} of {len(self.inliers)} points, with a residual of {self.residual:.1%} "
-            f"({self.fit_residual:.1%} after the global fit alone)"
+            f"meters from {self.inliers.sum()} of {len(self.inliers)} points: {describe_range(self.depth)}, with a "
+            f"residual of {self.residual:.1%} ({self.fit_residual:.1%} after the global fit alone)"
         )
 
 
-def complete_depth(relative: ArrayLike, points: ArrayLike, image: Image.Image | np.ndarray | None = None) -> Completion:
-    """Fit scale and shift robustly, then spread the remaining error of the points without crossing edges.
+def complete_from_disparity(
+    disparity: ArrayLike, points: ArrayLike, image: Image.Image | np.ndarray | None = None
+) -> Completion:
+    """Scale a scene's shape to the points, and spread their remaining error without crossing edges.
+
+    Args:
+        disparity: HxW inverse depth that is right up to scale, and 0 on sky.
+        points: Nx3 x, y and meters, as `read_points` gives them. One is enough, and of many some may be wrong.
+        image: The photo, whose colors also mark edges.
+
+    Example:
+        >>> complete_from_disparity([[1, 0.5], [0.25, 0]], [(0, 0, 3.0)]).depth.round(2).tolist()
+        [[3.0, 6.0], [12.0, inf]]
+    """
+    disparity, points = as_plane(np.asarray(disparity, np.float32)), np.asarray(points, np.float32)
+    if points.ndim != 2 or points.shape[1] != 3 or not (len(points) and is_measured(points[:, 2]).all()):
+        raise InputError("points must be Nx3 (x, y, meters), at least one, and each with a finite depth above 0")
+    require_inside(points, disparity.shape, "the points")
+    sky = ~is_measured(disparity)
+    on_ground = points[~sky[pixels_of(points)]]
+    if not len(on_ground):
+        raise InputError("every point lies on what seems to be sky. Measure a nearer surface.")
+    scale = _median_scale(on_ground[:, 2] * disparity[pixels_of(on_ground)])
+    farthest = disparity.min(where=~sky, initial=np.inf)
+    return _correct(scale / np.where(sky, farthest, disparity), sky, points, image, scale)
+
+
+def complete_depth(
+    relative: ArrayLike, points: Any, image: Image.Image | np.ndarray | None = None, *, scale: float | str | None = None
+) -> Completion:
+    """Meters from a map whose shift is unknown as well. `DepthMap.with_points` needs fewer points.
 
     Args:
         relative: An HxW prediction that grows with distance.
-        points: Nx3: column, row and meters. Some may be wrong.
+        points: At least three rows of x (the column), y and depth, or a depth map. Some may be wrong.
         image: The photo, whose colors also mark edges.
+        scale: The points' units per meter, or their unit's name. Without it they must be plausible as meters.
     """
     relative = as_plane(np.asarray(relative, np.float32))
-    rows, columns, meters = _check_points(np.asarray(points, np.float32), relative.shape)
-    rng = np.random.default_rng(0)
-    samples = rng.permutation(len(meters))[:_MAX_SAMPLES]
-    fitted = _fit(relative, relative[rows[samples], columns[samples]], meters[samples], rng)
-    describe = _Features(fitted, image)
-    features = describe(rows[samples], columns[samples])
-    errors = np.log(meters[samples] / fitted[rows[samples], columns[samples]])
-
-    kept, weights = _solve_without_outliers(features[:_MAX_ANCHORS], errors[:_MAX_ANCHORS])
-    step = int(np.ceil(np.sqrt(relative.size / _GRID_PIXELS)))
-    grid_rows, grid_columns = np.mgrid[: relative.shape[0] : step, : relative.shape[1] : step]
-    grid = describe(grid_rows.ravel(), grid_columns.ravel())
-    correction = _spread(grid, features[kept], weights)
-    if len(samples) > _MAX_ANCHORS:  # The median of the nearest points adds finer detail, and ignores the wrong ones.
-        left_over = errors - _spread(features, features[kept], weights)
-        distances, nearest = KDTree(features).query(grid, _NEIGHBORS, eps=1)
-        correction += np.median(left_over[nearest], 1) * np.exp(-distances.mean(1) / 0.2)
-    depth = fitted * np.exp(_enlarge(correction.reshape(grid_rows.shape), step, relative.shape))
-
-    misses = np.abs(depth[rows, columns] / meters - 1)
-    if len(samples) > _MAX_ANCHORS:
-        inliers = misses < max(2 * _TOLERANCE, _OUTLIER_SPREADS * 1.5 * np.median(misses))
-    else:
-        inliers = np.isin(np.arange(len(meters)), samples[kept])
-    fit_misses = np.abs(fitted[rows, columns] / meters - 1)
-    return Completion(depth, inliers, float(fit_misses[inliers].mean()), float(misses[inliers].mean()))
+    points = read_points(points, -relative, scale=scale)
+    sample = points[np.random.default_rng(0).choice(len(points), min(len(points), 5000), replace=False)]
+    if (distinct := len(np.unique(np.transpose(pixels_of(sample)), axis=0))) < 3:
+        raise InputError(f"too few points: {distinct} different pixels have a depth, and at least 3 must")
+    slope, shift = _rising_line(relative[pixels_of(sample)].astype(np.float64), sample[:, 2].astype(np.float64))
+    fitted = np.maximum(relative * slope + shift, float(np.quantile(sample[:, 2], 0.02)) / 2)
+    return _correct(fitted, np.zeros(fitted.shape, bool), points, image, slope)
 
 
 def fill_depth(relative: ArrayLike, depth: np.ndarray, image: Image.Image | np.ndarray | None = None) -> np.ndarray:
     """Keep a map's measured meters, and complete its pixels that are 0 or not finite."""
-    completed = complete_depth(relative, points_of(depth), image).depth
-    return np.where((depth > 0) & (depth < np.inf), depth, completed)
+    if depth.shape != (size := as_plane(np.asarray(relative)).shape):
+        raise InputError(f"the depth map has the shape {depth.shape}, and the prediction {size}")
+    completed = complete_depth(relative, points_of(depth), image, scale=1).depth
+    return np.where(is_measured(depth), depth, completed)
 
 
-def _check_points(points: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    if points.ndim != 2 or points.shape[1] != 3:
-        raise InputError(f"points must be Nx3 (x, y, meters), not {points.shape}. `points_of` converts a sparse map.")
-    if not (np.isfinite(points).all() and (points[:, 2] > 0).all()):
-        raise InputError("every point needs finite coordinates and a depth above 0")
-    columns, rows = np.floor(points[:, :2].T + 0.5).astype(np.int64)
-    if (outside := (columns < 0) | (columns >= size[1]) | (rows < 0) | (rows >= size[0])).any():
-        x, y, _ = points[outside][0]
-        raise InputError(
-            f"{outside.sum()} of {len(points)} points lie outside the {size[1]}x{size[0]} image, such as x={x:g}, "
-            f"y={y:g}. x is the column and y the row of the upright photo, counted from 0."
-        )
-    if (distinct := len(np.unique((rows * size[1] + columns)[:_MAX_SAMPLES]))) < MIN_POINTS:
-        raise InputError(f"too few points: {distinct} different pixels have a depth, and at least {MIN_POINTS} must")
-    return rows, columns, points[:, 2]
+def _median_scale(ratios: np.ndarray) -> float:
+    return float(np.exp(np.median(np.log(ratios))))
 
 
-def _fit(relative: np.ndarray, values: np.ndarray, meters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The rising line through two points with the least median relative error, refined by reweighting."""
-    values, meters = values[:5000].astype(np.float64), meters[:5000].astype(np.float64)
-    first, second = rng.integers(len(values), size=(2, 500))
+def _rising_line(values: np.ndarray, meters: np.ndarray) -> tuple[float, float]:
+    """The slope and shift through two points with the least median relative error, refined by reweighting."""
+    first, second = np.random.default_rng(0).integers(len(values), size=(2, 500))
     with np.errstate(divide="ignore", invalid="ignore"):
-        scales = (meters[first] - meters[second]) / (values[first] - values[second])
-    if not (rising := np.isfinite(scales) & (scales > 0)).any() or rising.sum() < (scales < 0).sum() / 2:
+        slopes = (meters[first] - meters[second]) / (values[first] - values[second])
+    if not (rising := np.isfinite(slopes) & (slopes > 0)).any() or rising.sum() < (slopes < 0).sum() / 2:
         raise InputError(
             "the points do not get farther where the photo does. Spread them over near and far surfaces, and check "
             "that they are depth and not disparity, and that x and y are not swapped."
         )
-    lines = np.stack([scales[rising], meters[first[rising]] - scales[rising] * values[first[rising]]], 1)
+    lines = np.stack([slopes[rising], meters[first[rising]] - slopes[rising] * values[first[rising]]], 1)
     design = np.stack([values, np.ones_like(values)], 1) / meters[:, None]
     line = lines[np.quantile(np.abs(lines @ design.T - 1), 0.6, axis=1).argmin()]
     for _ in range(5):
         errors = design @ line - 1
-        weights = 1 / np.hypot(1, errors / max(3 * np.median(np.abs(errors)), _TOLERANCE))
+        weights = 1 / np.hypot(1, errors / max(3 * np.median(np.abs(errors)), 0.05))
         refined = np.linalg.lstsq(design * weights[:, None] ** 2, weights**2)[0]
         line = refined if refined[0] > 0 else line
-    return np.maximum(relative * np.float32(line[0]) + np.float32(line[1]), np.float32(np.quantile(meters, 0.02) / 2))
+    return float(line[0]), float(line[1])
 
 
-class _Features:
-    """Places pixels in a space where near neighbors are likely to be wrong in the same way."""
+class _Scene:
+    """A depth map that is corrected step by step, with its photo's colors."""
 
     def __init__(self, depth: np.ndarray, image: Image.Image | np.ndarray | None) -> None:
-        self.depth, self.colors = depth, None
+        self.log_depth = np.log(depth, dtype=np.float32)
+        self.shrink = -(-max(depth.shape) // _COLOR_SIDE)
+        self.colors = None
         if image is not None:
             photo = to_rgb(image)
             if photo.size[::-1] != depth.shape:
                 raise InputError(f"the image is {photo.width}x{photo.height}, and the map is not")
-            self.shrink = max(photo.size) // 160 + 1  # Averaging leaves outlines and drops texture.
-            self.colors = np.asarray(photo.reduce(self.shrink), np.float32) / (255 * _COLOR_REACH)
+            self.colors = np.asarray(photo.reduce(self.shrink), np.float32) / 255
 
-    def __call__(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        reach = _REACH * np.hypot(*self.depth.shape)
-        features = [rows / reach, columns / reach, np.log(self.depth[rows, columns]) / _DEPTH_REACH]
-        if self.colors is not None:
-            places = (np.stack([rows, columns]) + 0.5) / self.shrink - 0.5
-            features += [map_coordinates(band, places, order=1, mode="nearest") for band in self.colors.T.mT]
-        return np.stack(features, 1)
+    def at(self, rows: np.ndarray, columns: np.ndarray) -> Pixels:
+        places = np.stack([columns, rows], 1, dtype=np.float32) / float(np.hypot(*self.log_depth.shape))
+        if self.colors is None:
+            return Pixels(places, self.log_depth[rows, columns], places[:, :0])
+        return Pixels(places, self.log_depth[rows, columns], self.colors[rows // self.shrink, columns // self.shrink])
 
-
-def _kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.exp(-cdist(first, second).astype(np.float32))
-
-
-def _solve_without_outliers(features: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A Gaussian process, from which the point that the others predict worst is dropped while it is implausible."""
-    kept, tolerance = np.arange(len(errors)), max(_TOLERANCE, 2 * np.median(np.abs(errors)))
-    precision = np.linalg.inv(_kernel(features, features) + _NOISE * np.eye(len(errors)))
-    while True:
-        weights, diagonal = precision @ errors[kept], precision.diagonal()
-        surprise = np.abs(weights) / np.sqrt(diagonal)
-        worst = surprise.argmax()
-        is_plausible = surprise[worst] < _OUTLIER_SPREADS * 1.5 * np.median(surprise)
-        if is_plausible or abs(weights[worst] / diagonal[worst]) < tolerance or len(kept) <= len(errors) / 2 + 2:
-            return kept, weights
-        precision = precision - np.outer(precision[worst], precision[worst]) / diagonal[worst]
-        others = np.arange(len(kept)) != worst
-        kept, precision = kept[others], precision[others][:, others]
+    def correct(self, errors_at: Trend | Detail, max_pixels: int) -> None:
+        """Add the errors, which are worked out on a grid of at most `max_pixels`."""
+        height, width = self.log_depth.shape
+        step = int(np.ceil(np.sqrt(self.log_depth.size / max_pixels)))
+        rows, columns = np.mgrid[:height:step, :width:step]
+        errors = errors_at(self.at(rows.ravel(), columns.ravel())).reshape(rows.shape)
+        padded, start = Image.fromarray(np.pad(errors, 1, "edge")), 1.5 - 0.5 / step
+        box = (start, start, start + width / step, start + height / step)
+        self.log_depth += np.asarray(padded.resize((width, height), Image.Resampling.BILINEAR, box))
 
 
-def _spread(features: np.ndarray, anchors: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    parts = np.array_split(features, len(features) * len(anchors) // 100_000 + 1)  # Each stays in the cache.
-    return np.concatenate([_kernel(part, anchors) @ weights.astype(np.float32) for part in parts])
+def _correct(
+    fitted: np.ndarray, sky: np.ndarray, points: np.ndarray, image: Image.Image | np.ndarray | None, scale: float
+) -> Completion:
+    """Bend a map that is about right, first broadly and then, given many points, in detail."""
+    scene = _Scene(fitted, image)
+    rows, columns = pixels_of(points)
+    measured = np.log(points[:, 2])
+    rng = np.random.default_rng(0)
+    believed = np.sort(rng.choice(len(points), min(len(points), _MAX_SAMPLES), replace=False))
+    are_many = len(points) > _MAX_ANCHORS
+    if are_many:
+        supported = is_supported(scene.at(rows[believed], columns[believed]), measured[believed])
+        if supported.mean() < 0.3:
+            raise InputError("most points contradict their neighbors. Check that they belong to this photo and camera.")
+        believed = believed[supported]
+
+    anchors = rng.permutation(believed)[:_MAX_ANCHORS]
+    pixels = scene.at(rows[anchors], columns[anchors])
+    trend = Trend(pixels, measured[anchors] - pixels.predicted)
+    scene.correct(trend, min(_MAX_GRID_PIXELS, _TREND_WORK // len(anchors)))
+    if are_many:
+        scene.correct(Detail(scene.at(rows[believed], columns[believed]), measured[believed]), _MAX_GRID_PIXELS)
+
+    depth = np.exp(scene.log_depth, out=scene.log_depth)
+    misses = np.abs(depth[rows, columns] / points[:, 2] - 1)
+    inliers = misses < 0.1 if are_many else np.isin(np.arange(len(points)), anchors[trend.kept])
+    depth[_open_sky(sky, points[inliers])] = np.inf
+    fit_misses = np.abs(fitted[rows, columns] / points[:, 2] - 1)
+    return Completion(depth, inliers, float(fit_misses[inliers].mean()), float(misses[inliers].mean()), scale)
 
 
-def _enlarge(grid: np.ndarray, step: int, size: tuple[int, ...]) -> np.ndarray:
-    """Interpolate values that were taken at every `step`-th pixel."""
-    padded = Image.fromarray(np.pad(grid, 1, "edge").astype(np.float32))
-    start = 1.5 - 0.5 / step
-    box = (start, start, start + size[1] / step, start + size[0] / step)
-    return np.asarray(padded.resize((size[1], size[0]), Image.Resampling.BILINEAR, box))
+def _open_sky(sky: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The sky, without the places where points show that it is a far surface."""
+    hits = points[sky[pixels_of(points)], :2]
+    if not len(hits):
+        return sky
+    step = -(-max(sky.shape) // 300)
+    rows, columns = np.mgrid[: sky.shape[0] : step, : sky.shape[1] : step]
+    reach = _SKY_REACH * np.hypot(*sky.shape) + step
+    distances, _ = KDTree(hits).query(np.dstack([columns, rows]), distance_upper_bound=reach)
+    is_open = np.isinf(distances).repeat(step, 0).repeat(step, 1)
+    return sky & is_open[: sky.shape[0], : sky.shape[1]]

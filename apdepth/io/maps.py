@@ -35,8 +35,6 @@ def _decode(stream: IO[bytes], as_gray: bool) -> tuple[np.ndarray, int | None]:
         if not as_gray:
             raise InputError(f"it is a color picture (mode {image.mode}), not one channel of measurements")
         return np.asarray(image.convert("L")), tag
-    if image.format == "PPM" and image.mode == "I":  # Pillow widens a 16-bit PGM, which would hide its hole marker.
-        return np.asarray(image).astype(np.uint16), tag
     return np.asarray(image), tag
 
 

@@ -1,89 +1,258 @@
-"""Tables of measured points, as spreadsheets save them."""
+"""Tables of measured points, as NumPy, pandas and spreadsheets write them and as people type them."""
 
 import csv
 import math
 import re
-from typing import IO
+import statistics
+from dataclasses import dataclass
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from apdepth.errors import InputError
-from apdepth.io.lists import numbered_lines
+from apdepth.io.units import is_measured, require_plausible_points, split_unit, units_per_meter
 
 MAX_TABLE_BYTES = 100_000_000
-_NAMES = ({"x", "u", "col", "column"}, {"y", "v", "row"}, {"depth", "z", "d"})
-_PER_METER = {"m": 1.0, "metres": 1.0, "meters": 1.0, "cm": 100.0, "mm": 1000.0}
-_MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "inf", "-"}
-_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
-Rows = list[tuple[int, list[str]]]
+_SEPARATORS = "\t;|,"
+# Each role's names, the surest first: a table with u, v, x, y and z has its pixels in u and v.
+_X_NAMES = ("u", "col", "column", "cols", "columns", "x")
+_Y_NAMES = ("v", "row", "rows", "y")
+_DEPTH_NAMES = ("depth", "depths", "z", "distance", "dist", "range", "d")
+_HARMLESS_WORDS = {"measured", "true", "gt", "lidar", "sensor", "laser", "metric", "value", "point"}
+_MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "inf", "-", "--", "?"}
+_UNIT_IN_TITLE = re.compile(r"\b(?:units?|depths?|distances?|values)(?: are| is)?(?: in\b)?\W+([a-z]+)", re.IGNORECASE)
+_THREE_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"\d{1,3}(?P<mark>[.,'\u2019\s])\d{3}(?:(?P=mark)\d{3})*(?:(?!(?P=mark))[.,]\d+)?")
+
+
+@dataclass
+class _Layout:
+    """Which cell of a row holds what. `scale` is the header's units per meter."""
+
+    x: int = 0
+    y: int = 1
+    depth: int = 2
+    width: int = 3
+    unit: int | None = None
+    scale: float | None = None
+
+
+class _Row(NamedTuple):
+    line: int
+    texts: tuple[str, str, str]
+    numbers: tuple[float, float, float]
+    scale: float | None
 
 
 def read_point_table(stream: IO[bytes], scale: float | None = None) -> np.ndarray:
-    """Nx3 x, y and meters. A header may order the columns and name a unit; rows without a depth are left out."""
-    if stream.seek(0, 2) > MAX_TABLE_BYTES:
+    """Nx3 x, y and meters. `scale` is stored units per meter. Rows without a depth are left out."""
+    name, lines = stream.name, _lines(stream)
+    separator = _separator(lines)
+    rows = _rows(lines, separator, name)
+    if not rows:
+        raise InputError(f"{name} has no rows of x, y and depth")
+    scales = _scales(rows, scale, name)
+    _refuse_thousands(rows, scales, separator, name)
+    points = np.array([row.numbers for row in rows])
+    has_depth = is_measured(points[:, 2])
+    if scales is not None:
+        points[:, 2] /= scales
+    require_plausible_points(points[has_depth, 2], name, None if scales is None else scales.min())
+    return points[has_depth].astype(np.float32)
+
+
+def _lines(stream: IO[bytes]) -> list[str]:
+    content = stream.read(MAX_TABLE_BYTES + 1)
+    if len(content) > MAX_TABLE_BYTES:
         raise InputError(f"{stream.name} is over {MAX_TABLE_BYTES // 10**6} MB. Save that many points as a .npy map.")
-    stream.seek(0)
-    rows = _split(list(numbered_lines(stream)))
-    start, columns, unit = _layout(rows, stream.name)
-    if unit and scale and unit != scale:
-        raise InputError(f"the header of {stream.name} names another unit than the scale {scale:g}")
-
-    header = rows[start - 1][1] if start else None
-    table = [(number, cells) for number, cells in rows[start:] if cells != header]
-    for number, cells in table:
-        if any(cells[len(header or columns) :]) or len(cells) <= max(columns[:2]):
-            raise InputError(f"{stream.name}, line {number}: expected {len(header or columns)} cells, not {len(cells)}")
-    table = [(number, [[*cells, ""][min(column, len(cells))] for column in columns]) for number, cells in table]
-    with_commas = [(number, cell) for number, cells in table for cell in cells if "," in cell]
-    if with_commas and all(_THOUSANDS.fullmatch(cell) for _, cell in with_commas) and not _uses_semicolons(stream):
-        number, cell = with_commas[0]
-        raise InputError(
-            f"{stream.name}, line {number}: the comma in {cell} is ambiguous. Write decimals with a point."
-        )
-
-    points = []
-    for number, cells in table:
-        if cells[2].lower() not in _MISSING:
-            x, y, depth = map(_number, cells)
-            if not math.isfinite(x + y + depth) or depth < 0 or (with_commas and "." in "".join(cells)):
-                raise InputError(f"{stream.name}, line {number}: {' | '.join(cells)} is not x, y and a positive depth")
-            points += [(x, y, depth / (unit or scale or 1))] * (depth > 0)
-    return np.array(points, np.float32).reshape(-1, 3)
+    if b"\0" in content:
+        raise InputError(f"{stream.name} is not UTF-8 text. Save it as CSV in UTF-8.")
+    return content.decode("utf-8-sig", errors="replace").splitlines()  # Only titles and notes need more than ASCII.
 
 
-def _uses_semicolons(stream: IO[bytes]) -> bool:
-    """Spreadsheets separate with semicolons exactly where the comma marks decimals."""
-    stream.seek(0)
-    return b";" in stream.read()
+def _separator(lines: list[str]) -> str:
+    """The first mark that parts most rows of numbers. The comma comes last, since it may mark decimals."""
+    sample = [line for line in lines[:200] if re.search(r"\d\W+\d", line) and not line.startswith("#")]
+    for mark in _SEPARATORS:
+        parted = [line for line in sample if line.count(mark) >= 2]
+        if 2 * len(parted) >= len(sample) > 0:
+            return mark
+    return " "
 
 
-def _number(cell: str) -> float:
+def _cells(line: str, separator: str) -> list[str]:
+    if separator != " ":
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    cells: list[str] = []
+    for word in line.replace('"', "").split():
+        if cells and (units_per_meter(word) or word.strip("()[]") == "px"):
+            cells[-1] += f" {word}"
+        else:
+            cells.append(word)
+    return cells
+
+
+def _number(text: str) -> float:
+    """NaN for what is no number. A lone point or comma marks decimals; `_refuse_thousands` checks that."""
     try:
-        return float(cell.replace(",", "."))
+        return float(text)
+    except ValueError:
+        text = split_unit(text)[0].removesuffix("px").strip()
+    if (grouped := _GROUPED.fullmatch(text)) and not _THREE_DECIMALS.fullmatch(text):
+        text = text.replace(grouped["mark"], "")
+    try:
+        return float(text.replace(",", "."))
     except ValueError:
         return math.nan
 
 
-def _split(lines: list[tuple[int, str]]) -> Rows:
-    sample = [line for _, line in lines[:200]]
-    counts = {mark: sum(line.count(mark) >= 2 for line in sample) for mark in "\t;|,"}
-    mark = next((mark for mark, count in counts.items() if 2 * count > max(counts.values())), " ")
-    rows = ((number, next(csv.reader([line], delimiter=mark, skipinitialspace=True))) for number, line in lines)
-    return [(number, [cell.strip() for cell in cells]) for number, cells in rows if any(map(str.strip, cells))]
+def _rows(lines: list[str], separator: str, name: str) -> list[_Row]:
+    """The rows that hold a point. Titles, comments and totals are passed over, and a header may come again."""
+    rows: list[_Row] = []
+    layout, title_scale = None, None
+    last_title = (0, "")
+    for number, line in enumerate(lines, start=1):
+        if not re.search(r"\w", line):
+            continue
+        where = f"{name}, line {number}"
+        try:
+            cells = _cells(line, separator)
+        except csv.Error as error:
+            raise InputError(f"{where}: {error}") from error
+        is_comment = line.lstrip(' "').startswith(("#", "%", "//"))
+        is_number = [not is_comment and math.isfinite(_number(cell)) for cell in cells]
+        may_be_point = sum(is_number) >= 3 or is_number[:2] == [True, True]
+
+        if sum(is_number) < 2 and (header := _header(line, separator, where)):
+            layout = header
+        elif layout is None and cells in (["0", "1", "2"], ["", "0", "1", "2"]):  # pandas numbers unnamed columns.
+            layout = _Layout(len(cells) - 3, len(cells) - 2, len(cells) - 1, len(cells))
+        elif is_comment or (layout is None and not may_be_point):
+            last_title = (number, line)
+            if stated := _UNIT_IN_TITLE.search(line):
+                title_scale = units_per_meter(stated[1]) or title_scale
+        else:
+            if layout is None:
+                _refuse_unknown_header(last_title[1], separator, f"{name}, line {last_title[0]}")
+                layout = _Layout()
+            if row := _row(cells, layout, title_scale, number, where):
+                rows.append(row)
+    return rows
 
 
-def _layout(rows: Rows, name: str) -> tuple[int, list[int], float | None]:
-    """The first row of values, the columns of x, y and depth, and the header's units per meter."""
-    for index, (number, cells) in enumerate(rows):
-        words = [re.findall(r"[a-z]+", cell.lower()) for cell in cells]
-        found = [[column for column, parts in enumerate(words) if names & set(parts)] for names in _NAMES]
-        if all(len(columns) == 1 for columns in found) and len({columns[0] for columns in found}) == 3:
-            unit = "".join(word for word in words[found[2][0]] if word not in {*_NAMES[2], "in"})
-            if unit and unit not in _PER_METER:
-                raise InputError(f"{name}, line {number}: depth must be in m, cm or mm, not {cells[found[2][0]]!r}")
-            return index + 1, [columns[0] for columns in found], _PER_METER.get(unit)
-        if sum(math.isfinite(_number(cell)) for cell in cells) >= 2:
-            if index and sum(map(bool, rows[index - 1][1])) >= 3:
-                raise InputError(f"{name}, line {rows[index - 1][0]}: the header must name x, y and depth once each")
-            return index, [0, 1, 2], None
-    raise InputError(f"{name} has no rows of x, y and depth")
+def _words(cell: str) -> list[str]:
+    """`depthMM`, `depth_mm` and `Depth (mm)` are the same two words."""
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower())
+
+
+def _column(words: list[list[str]], names: tuple[str, ...]) -> int | None:
+    for name in names:
+        if found := [column for column, parts in enumerate(words) if name in parts]:
+            return found[0] if len(found) == 1 else None
+    return None
+
+
+def _is_depth(words: list[str]) -> bool:
+    """Not so `inverse depth`, `depth_std` or a depth in an unknown unit."""
+    return all(word in _DEPTH_NAMES or word in _HARMLESS_WORDS or units_per_meter(word) for word in words)
+
+
+def _header(line: str, separator: str, where: str) -> _Layout | None:
+    """The layout that a line names. `np.savetxt` puts it in a comment, parted as its author typed it."""
+    line = re.sub(r"^[#%/ ]+(columns?:)?", "", line, flags=re.IGNORECASE)
+    for mark in dict.fromkeys(separator + _SEPARATORS + " "):
+        cells = _cells(line, mark)
+        words = [_words(cell) for cell in cells]
+        x, y = _column(words, _X_NAMES), _column(words, _Y_NAMES)
+        depth = _column([parts if _is_depth(parts) else [] for parts in words], _DEPTH_NAMES)
+        if x is None or y is None or depth is None or len({x, y, depth}) < 3:
+            continue
+        if mark == " " and len(cells) > 3 and (separator != " " or {"and", "of", "the"} & set(cells)):
+            return None  # It is a sentence.
+        if _scale_in(words[x]) or _scale_in(words[y]):
+            raise InputError(f"{where}: x and y must be pixels. Save 3D points as .ply, .pcd or .npy.")
+        unit = _column(words, ("unit", "units"))
+        return _Layout(x, y, depth, len(cells), unit, _scale_in(words[depth]))
+    return None
+
+
+def _scale_in(words: list[str]) -> float | None:
+    """Only the last word can mean inches, as `depth in mm` shows."""
+    candidates = [word for word in words[:-1] if word != "in"] + words[-1:]
+    return next(filter(None, map(units_per_meter, candidates)), None)
+
+
+def _refuse_unknown_header(line: str, separator: str, where: str) -> None:
+    """The line above the first point may be a title, but not a header that could mean another order or quantity."""
+    words = set(_words(line))
+    names_axes = words & set(_X_NAMES) and words & set(_Y_NAMES)
+    has_columns = separator != " " and sum(map(bool, _cells(line, separator))) >= 3
+    if names_axes or (has_columns and not re.search(r"\w \w+ \w", line)):
+        raise InputError(
+            f"{where}: the header must name x, y and depth once each, as x,y,depth_mm does, with depth in m, cm, mm, "
+            f"ft or in. It is {line.strip()[:80]!r}."
+        )
+
+
+def _row(cells: list[str], layout: _Layout, title_scale: float | None, line: int, where: str) -> _Row | None:
+    """A point, or `None` for a row without one. A row of units under the header goes into `layout`."""
+    if any(cells[layout.width :]):
+        raise InputError(
+            f"{where}: expected {layout.width} cells, not {len(cells)}. Name every column in a header, and write "
+            "numbers without commas."
+        )
+    cells = cells + [""] * (layout.width - len(cells))
+    x_text, y_text, depth_text = cells[layout.x], cells[layout.y], cells[layout.depth]
+    x, y, depth = _number(x_text), _number(y_text), _number(depth_text)
+    if math.isnan(x) and math.isnan(y) and not re.search(r"\d[\s,;|]+\d+[\s,;|]+\d", x_text):
+        layout.scale = _one_scale([layout.scale, units_per_meter(depth_text)], where)
+        return None
+    if depth_text.lower() in _MISSING and y_text:
+        return None
+    if not math.isfinite(x + y + depth) or depth < 0 or split_unit(x_text)[1]:
+        raise InputError(f"{where}: {x_text} | {y_text} | {depth_text} is not x, y and a positive depth")
+
+    depth_text, own_scale = split_unit(depth_text)
+    unit = "" if layout.unit is None else cells[layout.unit]
+    if unit and not units_per_meter(unit):
+        raise InputError(f"{where}: the unit must be m, cm, mm, ft or in, not {unit!r}")
+    scale = _one_scale([own_scale, units_per_meter(unit), layout.scale], where) or title_scale
+    return _Row(line, (x_text, y_text, depth_text), (x, y, depth), scale)
+
+
+def _one_scale(scales: list[float | None], where: str) -> float | None:
+    stated = set(filter(None, scales))
+    if len(stated) > 1:
+        raise InputError(f"{where}: the depth is given two different units")
+    return stated.pop() if stated else None
+
+
+def _scales(rows: list[_Row], scale: float | None, name: str) -> np.ndarray | None:
+    """Each row's units per meter, or `None` if nothing states them."""
+    has_units = any(row.scale for row in rows)
+    for row in rows:
+        if scale and row.scale and not math.isclose(scale, row.scale, rel_tol=1e-3):
+            raise InputError(f"{name}, line {row.line}: the table names another unit than the scale {scale:g}")
+        if has_units and not (row.scale or scale) and row.numbers[2]:
+            raise InputError(f"{name}, line {row.line}: this depth has no unit, and others have one. Add it.")
+    return np.array([row.scale or scale or 1 for row in rows]) if has_units or scale else None
+
+
+def _refuse_thousands(rows: list[_Row], scales: np.ndarray | None, separator: str, name: str) -> None:
+    """`1.250` and `1,250` were read as decimals. Stop where the rest of the table suggests thousands."""
+    for column in range(3):
+        marked = [row for row in rows if "." in row.texts[column] or "," in row.texts[column]]
+        if not marked or not all(_THREE_DECIMALS.fullmatch(row.texts[column]) for row in marked):
+            continue
+        as_decimal = statistics.median(row.numbers[column] for row in marked)
+        whole = [row.numbers[column] for row in rows if row.texts[column].isdigit() and row.numbers[column]]
+        text = marked[0].texts[column]
+        among_hundreds = bool(whole) and statistics.median(whole) > 30 * as_decimal
+        too_near = column == 2 and scales is not None and as_decimal / np.median(scales) < 0.1
+        commas = "," in text and separator == ","
+        points = "." in text and any("," in cell for row in rows for cell in row.texts)
+        if among_hundreds or too_near or commas or points:
+            raise InputError(
+                f"{name}, line {marked[0].line}: {text} is ambiguous, since its mark may part thousands or decimals. "
+                "Save the numbers without thousands separators, and with a point for decimals."
+            )

@@ -1,5 +1,6 @@
-"""Measured points for a photo, from a map with holes or from a table."""
+"""Finding the files of measured depth that go with photos and frames."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,17 +8,42 @@ import numpy as np
 
 from apdepth.errors import InputError
 from apdepth.io.maps import ARRAY_SUFFIXES, read_measurements
+from apdepth.io.pairing import pair_names
 from apdepth.io.photo_search import Photo
 from apdepth.io.point_tables import read_point_table
+from apdepth.io.roots import walk_files
+from apdepth.io.scans import SCAN_SUFFIXES
+from apdepth.io.units import is_measured
 
-_MAP_SUFFIXES = ARRAY_SUFFIXES | {".png", ".tif", ".tiff"}
-_TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
+MAP_SUFFIXES = ARRAY_SUFFIXES | {".png", ".tif", ".tiff", ".pgm"}
+TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 
 
 def points_of(depth: np.ndarray) -> np.ndarray:
-    """Nx3: the x, y and depth of each pixel of a map that is finite and positive."""
-    rows, columns = np.nonzero((depth > 0) & (depth < np.inf))
+    """Nx3: the x, y and depth of each pixel of an HxW map that holds a measurement.
+
+    >>> points_of(np.array([[0, 2.5], [np.nan, 0]])).tolist()
+    [[1.0, 0.0, 2.5]]
+    """
+    rows, columns = np.nonzero(is_measured(depth))
     return np.stack([columns, rows, depth[rows, columns]], 1, dtype=np.float32)
+
+
+def sensor_files(folder: Path) -> list[Path]:
+    """The tables, depth maps and scans in and below a folder."""
+    suffixes = MAP_SUFFIXES | TABLE_SUFFIXES | SCAN_SUFFIXES
+    files = [folder / name for name in walk_files(folder) if Path(name).suffix.lower() in suffixes]
+    if not files:
+        raise InputError(f"{folder} holds no measured depth: no table, depth map or 3D points")
+    return files
+
+
+def pair_sensor_files(folder: Path, photos: Sequence[Photo]) -> dict[Path, Path]:
+    """For the path of each photo that has exactly one, the file in `folder` that is named after it."""
+    own = {photo.path.resolve() for photo in photos}
+    files = [path.relative_to(folder).as_posix() for path in sensor_files(folder) if path.resolve() not in own]
+    by_name = {f"{photo.name.as_posix()}.photo": photo.path for photo in photos}  # No file is to win by its extension.
+    return {by_name[name]: folder / file for name, file in pair_names(list(by_name), files).items()}
 
 
 @dataclass(frozen=True)
@@ -30,7 +56,7 @@ class SparseDepth:
     def file_for(self, photo: Photo) -> Path:
         if not self.location.is_dir():
             return self.location
-        endings = sorted({form for suffix in _MAP_SUFFIXES | _TABLE_SUFFIXES for form in (suffix, suffix.upper())})
+        endings = sorted({form for suffix in MAP_SUFFIXES | TABLE_SUFFIXES for form in (suffix, suffix.upper())})
         candidates = (self.location / f"{photo.name}{ending}" for ending in endings)
         found = {path.stat().st_ino: path for path in candidates if path.is_file() and not path.samefile(photo.path)}
         if len(found) != 1:
@@ -41,9 +67,9 @@ class SparseDepth:
         """Nx3 x, y and meters, for a photo of (height, width)."""
         path = self.file_for(photo)
         with path.open("rb") as stream:
-            if path.suffix.lower() in _TABLE_SUFFIXES:
+            if path.suffix.lower() in TABLE_SUFFIXES:
                 return read_point_table(stream, self.scale)
-            if path.suffix.lower() not in _MAP_SUFFIXES:
+            if path.suffix.lower() not in MAP_SUFFIXES:
                 raise InputError(f"{path} must be a .npy, a 16-bit .png or a .csv. Save a spreadsheet as CSV.")
             depth = read_measurements(stream, self.scale, "--sparse_depth_scale")
         if depth.shape != size:

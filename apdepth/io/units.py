@@ -24,6 +24,8 @@ _NUMBER_WITH_UNIT = re.compile(r"(.*[\d.])\s*([a-zA-Z]+)\.?")
 _STATED_METERS = (0.01, 1000)
 # With no unit given, a median of 80 or more is likelier a room in centimeters than a landscape.
 _UNSTATED_METERS = (0.05, 80)
+_WHOLE_CENTIMETERS = 30
+_HOLE_OF_16_BITS = np.float32(65535)  # It stays a hole when a map is converted to a wider type.
 _ENOUGH_TO_JUDGE = 2000
 
 
@@ -74,7 +76,7 @@ def to_meters(value: str | float, name: str, unit: str | None = None, default: s
 def is_measured(values: np.ndarray) -> np.ndarray:
     """Where there is a measurement: 0, negative values, NaN, infinity and an integer type's largest mark holes."""
     limit = np.iinfo(values.dtype).max if values.dtype.kind in "ui" else np.inf
-    return (values > 0) & (values < limit)
+    return (values > 0) & (values < limit) & (values != _HOLE_OF_16_BITS)
 
 
 def _thinned(values: np.ndarray, count: int = _ENOUGH_TO_JUDGE) -> np.ndarray:
@@ -97,6 +99,18 @@ def require_plausible_depth(meters: ArrayLike, name: str, remedy: str, *, unit_i
         raise InputError(f"{name} has implausible units: its median depth comes to {median:.4g} m. {remedy}")
 
 
+def require_plausible_points(meters: np.ndarray, name: str, scale: float | None) -> None:
+    """Judge a sensor's or a person's depths. `scale` is the units per meter that were stated, if any were."""
+    if scale is not None:
+        if scale > _UNITS_PER_METER["km"]:  # Kilometers are the way to say that a scene really is that far.
+            require_plausible_depth(meters, name, "Check its unit or scale. If it is that far, give it in km.")
+        return
+    remedy = "State its unit (m, cm or mm) in a header such as depth_mm, or as the scale of the points."
+    require_plausible_depth(meters, name, remedy, unit_is_stated=False)
+    if (typical_value(meters) or 0) >= _WHOLE_CENTIMETERS and not (meters % 1).any():
+        raise InputError(f"{name} has only whole numbers and no unit, so they may be centimeters or meters. {remedy}")
+
+
 def require_plausible_focal_length(pixels: float, name: str, size: tuple[int, ...] | None = None) -> None:
     """Refuse a focal length that cannot be in pixels, for an image of (height, width) if that is known."""
     # A fifth of the longer side is a view of 136 degrees, wider than any lens that keeps lines straight.
@@ -110,7 +124,7 @@ def require_plausible_focal_length(pixels: float, name: str, size: tuple[int, ..
 
 def require_plausible_baseline(meters: float, name: str, *, unit_is_stated: bool = False) -> None:
     """Refuse a distance between two cameras that is likelier to be in another unit."""
-    shortest, longest = (0.0005, 10_000) if unit_is_stated else (0.002, 3)
+    shortest, longest = (0.0005, 10_000) if unit_is_stated else (0.002, 2)
     if not shortest <= meters <= longest:
         raise InputError(
             f"{name} comes to {meters:g} m, which is implausible for the distance between two cameras. "
@@ -132,13 +146,13 @@ def rank_correlation(first: ArrayLike, second: ArrayLike) -> float:
     return float(np.corrcoef(*ranks)[0, 1])
 
 
-def require_not_inverse(measured: ArrayLike, predicted_depth: ArrayLike, name: str) -> None:
-    """Refuse values that evidently fall where the predicted depth of the same pixels rises."""
-    count = np.size(measured)
+def require_not_inverse(measured: ArrayLike, predicted_depth: ArrayLike, name: str, is_evident: bool = False) -> None:
+    """Refuse values that fall where the predicted depth of the same pixels rises, or whose fault `is_evident`."""
     # Chance gives n unrelated values a correlation of about 1 / sqrt(n - 1).
-    if count > 1 and rank_correlation(measured, predicted_depth) < -max(0.5, 2 / math.sqrt(count - 1)):
+    by_chance = 2.5 / math.sqrt(max(np.size(measured) - 1, 1))
+    if is_evident or rank_correlation(measured, predicted_depth) < -max(0.5, by_chance):
         raise InputError(
-            f"the values of {name} get smaller where the photo gets farther, so they seem to be inverse depth or "
+            f"{name}: the values get smaller where the photo gets farther, so they seem to be inverse depth or "
             "disparity. Give depth, and not disparity: 1 / value, or focal length * baseline / disparity."
         )
 

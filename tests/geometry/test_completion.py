@@ -51,9 +51,9 @@ def test_a_large_map_is_corrected_in_place():
         ([[1, 1, 2]] * 5, "too few points"),
         ([[1, 1, 2], [5, 5, 3], [80, 5, 3]], "outside the 80x60 image"),
         ([[1, 1, 2], [5, 5, 3], [5, -1, 3]], "outside"),
-        ([[1, 1, 2], [5, 5, 3], [9, 5, np.nan]], "finite"),
+        ([[1, 1, 2], [5, 5, 3], [9, np.nan, 2]], "finite"),
         (points_of(1 / TRUTH)[::37], "not disparity"),
-        (TRUTH, "Nx3"),
+        (TRUTH[:, :2], "Nx3"),
     ],
 )
 def test_bad_points_are_named(points, message):

@@ -43,7 +43,7 @@ def test_a_scale():
         ("x;y;depth\n1.020;20;1,5\n", "line 2"),
         ("x,y,depth\n10,20,far\n", "line 2"),
         ("x,y,depth\n10,20,-2\n", "positive"),
-        ("x,y,depth_ft\n10,20,2\n", "m, cm or mm"),
+        ("x,y,depth_furlongs\n10,20,2\n", "m, cm, mm"),
         ("x,y,disparity\n10,20,2\n", "header must name"),
     ],
 )

@@ -1,0 +1,147 @@
+"""Spreading the error that a prediction has at measured points to the pixels between them. All depths are logs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+# The distances at which two pixels stop sharing an error: in image diagonals, in log depth and in RGB from 0 to 1.
+_REACH, _DEPTH_REACH, _COLOR_REACH = 0.3, 0.7, 2.0
+# How much each kind of error varies, next to the one above: the scale, the depth range, and a point's own.
+_SCALE_VARIANCE, _RANGE_VARIANCE, _NOISE = 100.0, 0.3, 0.003
+_TYPICAL_ERROR = 0.12
+_OUTLIER_SPREADS, _TOLERANCE = 6.0, 0.05
+
+_NEIGHBORS = 12
+_SUPPORT = 0.1
+_NEAR, _POWER, _COLOR, _DEPTH = 0.1, 1.5, 0.15, 0.2
+_TRUST_PIXELS, _SAME = 0.005, 0.05
+_SLOPE_RIDGE, _TRUST_RIDGE = 0.02, 0.01
+_FADE = 6.0
+_BATCH = 4096
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """N pixels: their Nx2 places in image diagonals, their predicted depths, and their NxC colors."""
+
+    places: np.ndarray
+    predicted: np.ndarray
+    colors: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.predicted)
+
+    def __getitem__(self, index: np.ndarray | slice) -> "Pixels":
+        return Pixels(self.places[index], self.predicted[index], self.colors[index])
+
+
+class Trend:
+    """The error as a Gaussian process over place, predicted depth and color, fitted to some hundred points.
+
+    The point that the others predict worst is dropped for as long as it is implausible. `kept` lists the rest.
+    """
+
+    def __init__(self, anchors: Pixels, errors: np.ndarray) -> None:
+        self._middle = anchors.predicted.mean()
+        depths = anchors.predicted - self._middle
+        covariance = _kernel(anchors, anchors) + _NOISE * np.eye(len(errors))
+        covariance += _SCALE_VARIANCE + _RANGE_VARIANCE * np.outer(depths, depths)
+        self.kept, weights = _solve_without_outliers(np.linalg.inv(covariance), errors)
+        self._anchors, self._weights = anchors[self.kept], weights.astype(np.float32)
+        self._offset = np.float32(_SCALE_VARIANCE * weights.sum())
+        self._slope = np.float32(_RANGE_VARIANCE * weights @ depths[self.kept])
+
+    def __call__(self, pixels: Pixels) -> np.ndarray:
+        errors = self._offset + self._slope * (pixels.predicted - self._middle)
+        count = 100_000 // len(self._anchors)  # Each batch stays in the cache.
+        for start in range(0, len(pixels), count):
+            batch = slice(start, start + count)
+            errors[batch] += _kernel(pixels[batch], self._anchors) @ self._weights
+        return errors
+
+
+def _kernel(first: Pixels, second: Pixels) -> np.ndarray:
+    features = [
+        np.column_stack([pixels.places / _REACH, pixels.predicted / _DEPTH_REACH, pixels.colors / _COLOR_REACH])
+        for pixels in (first, second)
+    ]
+    return np.exp(-cdist(*features).astype(np.float32))
+
+
+def _solve_without_outliers(precision: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    kept = np.arange(len(errors))
+    while True:
+        weights, diagonal = precision @ errors[kept], precision.diagonal()
+        surprise = np.abs(weights) / np.sqrt(diagonal)
+        worst = surprise.argmax()
+        # A few points say little about the typical surprise, so what is usual for the model counts as three more.
+        typical = (len(kept) * np.median(surprise) + 3 * _TYPICAL_ERROR / 2) / (len(kept) + 3)
+        is_plausible = (
+            surprise[worst] < _OUTLIER_SPREADS * typical or abs(weights[worst]) < _TOLERANCE * diagonal[worst]
+        )
+        if is_plausible or len(kept) <= len(errors) / 2 + 1:
+            return kept, weights
+        precision = precision - np.outer(precision[worst], precision[worst]) / diagonal[worst]
+        others = np.arange(len(kept)) != worst
+        kept, precision = kept[others], precision[others][:, others]
+
+
+def is_supported(points: Pixels, measured: np.ndarray) -> np.ndarray:
+    """Whether two of a point's neighbors have about its depth, or about its error."""
+    tree, errors = KDTree(points.places, balanced_tree=False), measured - points.predicted
+    supported = np.empty(len(points), bool)
+    for start in range(0, len(points), _BATCH):
+        batch = slice(start, start + _BATCH)
+        near = tree.query(points.places[batch], _NEIGHBORS + 1)[1][:, 1:]
+        gaps = np.minimum(np.abs(measured[near] - measured[batch, None]), np.abs(errors[near] - errors[batch, None]))
+        supported[batch] = (gaps < _SUPPORT).sum(1) >= 3
+    return supported
+
+
+class Detail:
+    """The error that is left among many points, from a small plane through those around each pixel."""
+
+    def __init__(self, points: Pixels, measured: np.ndarray) -> None:
+        self._points, self._errors = points, measured - points.predicted
+        self._tree = KDTree(points.places, balanced_tree=False)
+        sample = points.places[:: len(points) // 1000 + 1]
+        self._spacing = np.float32(np.median(self._tree.query(sample, [_NEIGHBORS])[0]))
+
+    def __call__(self, pixels: Pixels) -> np.ndarray:
+        errors = np.empty(len(pixels), np.float32)
+        for start in range(0, len(pixels), _BATCH):
+            batch = slice(start, start + _BATCH)
+            errors[batch] = self._errors_at(pixels[batch])
+        return errors
+
+    def _errors_at(self, pixels: Pixels) -> np.ndarray:
+        distances, near = self._tree.query(pixels.places, _NEIGHBORS)
+        distances, neighbors = distances.astype(np.float32), self._points[near]
+        radius = distances[:, -1:]
+        steps = neighbors.predicted - pixels.predicted[:, None]
+        contrast = np.abs(neighbors.colors - pixels.colors[:, None]).sum(2)
+        weights = ((distances / radius) ** 2 + _NEAR**2) ** -_POWER
+        weights /= (1 + (contrast / _COLOR) ** 2) * (1 + (steps / _DEPTH) ** 2)
+
+        # Over a few pixels, the points know the shape better than the prediction does.
+        doubt = 1 / (1 + (distances[:, :1] / _TRUST_PIXELS) ** 2)
+        votes = self._errors[near] + doubt * steps
+        # Votes from across an edge lose their say, so that no pixel floats between two surfaces.
+        weights /= 1 + ((votes - _weighted_median(votes, weights)) / _SAME) ** 2
+
+        offsets = (neighbors.places - pixels.places[:, None]) / radius[..., None]
+        design = np.dstack([np.ones_like(steps), offsets, steps])
+        weighted = design.mT * (weights / weights.sum(1, keepdims=True))[:, None]
+        ridge = np.diag(np.array([0, _SLOPE_RIDGE, _SLOPE_RIDGE, _TRUST_RIDGE], np.float32))
+        errors = np.linalg.solve(weighted @ design + ridge, weighted @ votes[..., None])[:, 0, 0]
+        return errors / (1 + (distances[:, 0] / (_FADE * self._spacing)) ** 2)
+
+
+def _weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Nx1, of each row."""
+    order = values.argsort(1)
+    below = np.take_along_axis(weights, order, 1).cumsum(1)
+    middle = (below < below[:, -1:] / 2).sum(1, keepdims=True)
+    return np.take_along_axis(values, np.take_along_axis(order, middle, 1), 1)
