@@ -18,8 +18,8 @@ from apdepth.geometry.alignment import fit_line
 from apdepth.io.tables import markdown_table
 from apdepth.mono.image_processor import resize
 from apdepth.mono.prior_scaling import disparity_to_depth, patch_grid
-from apdepth.training.mini.flaws import fill_holes
-from apdepth.training.mini.views import labeled_image
+from training.mini.degradation import fill_holes
+from training.mini.sources import labeled_image
 
 METRICS = ("abs_rel", "boundary_f1")
 _FIELD_OF_VIEW = 60

@@ -41,7 +41,7 @@ def make_step(pipeline: ApDepthPipeline, recipe: Recipe, plain: bool) -> Callabl
     weights = recipe.weights_at(recipe.max_train_steps)
     plain_weight = weights.pop("sdwt_loss") if plain else 0
     rows = [row | {"valid": row["valid"] | row["far"]} for row in toy_scenes("train")[: recipe.train_batch_size]]
-    views = (make_view(row, recipe.train_sets[0], recipe.normalisation_quantile) for row in rows)
+    views = (make_view(row, recipe.train_sets[0], recipe.normalization_quantile) for row in rows)
     samples = [Sample(view, (0, 0), 0) for view in views if view]
 
     def step() -> None:

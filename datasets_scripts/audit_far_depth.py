@@ -4,13 +4,42 @@ import argparse
 import json
 from pathlib import Path
 
+import numpy as np
+import torch
+from PIL import Image
+
 from apdepth.cli.errors import plain_errors
 from apdepth.errors import InputError
 from apdepth.io.atomic import atomic_folder
+from apdepth.losses import latent_masks
 from apdepth.training.config import read_config
-from apdepth.training.mono.datasets import evenly_spaced, open_set
-from apdepth.training.mono.far_audit import far_coverage, write_far_pictures
+from apdepth.training.mono.datasets import open_set
 from apdepth.training.mono.recipe import Recipe
+from apdepth.training.mono.targets import normalize_depth, quantile_range
+from apdepth.training.sampler import evenly_spaced
+from apdepth.training.validation import Row
+
+_CELL = 8
+_SATURATED_METERS = 655.3  # The largest depth that Virtual KITTI's 16-bit centimeters can hold, less rounding.
+
+
+def far_coverage(row: Row) -> dict[str, float]:
+    valid, far = (torch.from_numpy(row[name])[None, None] for name in ("valid", "far"))
+    return {
+        "known_far_pixel_ratio": float(row["far"].mean()),
+        "added_latent_ratio": latent_masks(valid, far, _CELL)[1].float().mean().item(),
+        "saturated_pixel_ratio": float((row["depth"] >= _SATURATED_METERS).mean()),
+    }
+
+
+def write_far_pictures(row: Row, quantile: float, prefix: Path) -> None:
+    """The image, its far mask and its target. A sample that training would skip has no target."""
+    pictures = {"rgb": row["image"], "far_mask": row["far"] * np.uint8(255)}
+    if depth_range := quantile_range(row["depth"], row["valid"], quantile):
+        target = normalize_depth(torch.from_numpy(row["depth"]), torch.from_numpy(row["far"]), depth_range)
+        pictures["target_far_white"] = (127.5 * (target + 1)).byte().numpy()
+    for name, pixels in pictures.items():
+        Image.fromarray(pixels).save(f"{prefix}_{name}.png")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -36,7 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
         for number, rows in enumerate(map(open_set, datasets)):
             for index in evenly_spaced(len(rows), options.samples):
                 row = rows[index]
-                write_far_pictures(row, recipe.normalisation_quantile, folder / f"{number}_{index:06}")
+                write_far_pictures(row, recipe.normalization_quantile, folder / f"{number}_{index:06}")
                 records.append({"rgb": row["image_path"], **far_coverage(row)})
         (folder / "coverage.json").write_text(json.dumps(records, indent=2) + "\n")
 

@@ -2,27 +2,26 @@
 
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
 import torch
+from torch.utils.data import DataLoader
 
 from apdepth.cli.errors import plain_errors
 from apdepth.training.flags import parse_flags
 from apdepth.training.mono.batches import BatchMaker
+from apdepth.training.mono.card import model_card
 from apdepth.training.mono.datasets import open_data
-from apdepth.training.mono.export import Exporter
+from apdepth.training.mono.lora import save_fused
 from apdepth.training.mono.model import TrainableModel
 from apdepth.training.mono.objective import objective
 from apdepth.training.mono.parts import parts_to_train
 from apdepth.training.mono.prior import TrainablePrior, prior_loss
 from apdepth.training.mono.recipe import PIXEL_TERMS, Recipe
 from apdepth.training.mono.starting import starting_pipeline
-from apdepth.training.mono.validation import Scores, validate
+from apdepth.training.mono.validation import assess
 from apdepth.training.mono.views import Samples
-from apdepth.training.muon import ConvMuon
 from apdepth.training.run import Run
-
-DEFAULT_CONFIG = Path(__file__).parent / "configs" / "sdwt_fft.yaml"
+from apdepth.training.validation import Validation
 
 
 def train(run: Run[Recipe]) -> None:
@@ -36,74 +35,54 @@ def train(run: Run[Recipe]) -> None:
     if run.checkpoint:
         model.restore_adapter(run.checkpoint)
     make_batches = BatchMaker(pipeline, recipe, accelerator.mixed_precision)
-    exporter = Exporter(pipeline, recipe, data, parts)
 
     trained: dict[str, TrainableModel | TrainablePrior] = {"unet": model} if parts.unet else {}
     if parts.prior:
         trained["prior"] = TrainablePrior(pipeline, recipe)
-    groups = [group for network in trained.values() for group in network.parameter_groups()]
-    optimizer = ConvMuon(groups) if recipe.optimizer == "muon" else torch.optim.Adam(groups, fused=True)
+    optimizer = run.make_optimizer([group for network in trained.values() for group in network.parameter_groups()])
     parallel = {name: accelerator.prepare(network) for name, network in trained.items()}
-    optimizer = accelerator.prepare(optimizer)
-    run.begin(optimizer, {"the data's digest": data.fingerprint})
+
+    sampler = run.sampler([len(rows) for rows in data.training], data.probabilities)
+    samples = Samples(data.training, recipe, pipeline.config.default_processing_resolution)
+    loader = DataLoader(samples, batch_sampler=sampler, collate_fn=list, num_workers=recipe.dataloader_num_workers)
+    run.begin(
+        fingerprints={"the data's digest": data.fingerprint},
+        save_checkpoint=model.save_weights,
+        save_model=partial(save_fused, pipeline),
+        validation=Validation(data.validation, partial(assess, pipeline), "images"),
+        card=model_card(recipe, data, parts, pipeline.config.prior_size),
+    )
     run.reporter.say(f"{data.summary}\nThis run trains {parts}.")
 
-    mixture = run.mixture([len(rows) for rows in data.training], data.probabilities)
-    samples = Samples(data.training, recipe, pipeline.config.default_processing_resolution)
-    workers = recipe.dataloader_num_workers
-    micro_batches = iter(
-        torch.utils.data.DataLoader(samples, batch_sampler=mixture, collate_fn=list, num_workers=workers)
-    )
-
-    def run_validation() -> Scores:
-        scores, pictures = validate(pipeline, data.validation, accelerator)
-        if scores:
-            run.reporter.validation(run.step, scores, pictures)
-        return scores
-
-    scores = run_validation() if run.step in (0, recipe.max_train_steps) else {}
-
+    micro_batches = iter(loader)
     for step in run.steps():
         weights = recipe.weights_at(step) if parts.unet else {}
         model.train_decoder(recipe.trains_decoder_at(step))
-        for drawn in islice(micro_batches, run.accumulation_steps):
+        for micro_batch in islice(micro_batches, run.accumulation_steps):
             terms, prior_maps = {}, []
             with accelerator.accumulate(*parallel.values()):
                 if parts.prior:
-                    disparities, prior_maps = parallel["prior"](drawn)
-                    terms["prior_loss"] = prior_loss(disparities, drawn, data.sharp_labels)
+                    disparities, prior_maps = parallel["prior"](micro_batch)
+                    terms["prior_loss"] = prior_loss(disparities, micro_batch, data.sharp_labels)
                     accelerator.backward(terms["prior_loss"])
                 if parts.unet:
-                    batches = make_batches(drawn, prior_maps)
+                    batches = make_batches(micro_batch, prior_maps)
                     decode, align = bool(PIXEL_TERMS & weights.keys()), "alignment_loss" in weights
                     terms |= objective(parallel["unet"](batches, decode, align), batches, weights, recipe.sdwt)
                     accelerator.backward(terms["loss"])
             terms["loss"] = torch.stack([terms[name] for name in ("loss", "prior_loss") if name in terms]).sum()
-            run.record(terms, skipped_samples=sum(sample.skipped for sample in drawn))
+            run.record(terms, skipped_samples=sum(sample.skipped for sample in micro_batch))
         run.clip_gradients()
         optimizer.step()
         optimizer.zero_grad()
 
-        epoch = (step + 1) * run.batches_per_step / mixture.batches_per_epoch
-        run.finish_step({"epoch": epoch} | {f"{name}_weight": weight for name, weight in weights.items()})
-        # Validation comes first, so that a run which is killed during it repeats it.
-        if data.validation and run.is_due(recipe.validation_steps):
-            scores = run_validation()
-            error = next(iter(scores.values()))["abs_rel"]
-            run.keep_if_best(error, partial(exporter.write, step=run.step, scores=scores))
-        if run.is_due(recipe.checkpointing_steps):
-            run.save_checkpoint(model.save_weights)
-
-    if accelerator.is_main_process:
-        exporter.write(recipe.output_dir, run.step, scores)
-        if recipe.push_to_hub:
-            run.reporter.say(f"Uploaded to {exporter.push(run.repo_id)}")
+        epoch = (step + 1) * run.batches_per_step / sampler.batches_per_epoch
+        run.finish_step(epoch=epoch, **{f"{name}_weight": weight for name, weight in weights.items()})
+    run.end()
 
 
 def main(arguments: list[str] | None = None) -> None:
-    run = Run(parse_flags(Recipe, DEFAULT_CONFIG, __doc__, arguments))
-    train(run)
-    run.end()
+    train(Run(parse_flags(Recipe, "sdwt_fft", __doc__, arguments)))
 
 
 if __name__ == "__main__":

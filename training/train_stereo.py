@@ -2,28 +2,24 @@
 
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader
 from transformers.utils import logging
 
 from apdepth.cli.errors import plain_errors
-from apdepth.stereo.publishing import export_model, publish_model
 from apdepth.training.flags import parse_flags
-from apdepth.training.muon import ConvMuon
 from apdepth.training.run import Run
 from apdepth.training.stereo.anchoring import Anchor
-from apdepth.training.stereo.card import training_card
+from apdepth.training.stereo.card import model_card
 from apdepth.training.stereo.datasets import open_data
 from apdepth.training.stereo.predictions import Predictor
 from apdepth.training.stereo.recipe import StereoRecipe
 from apdepth.training.stereo.samples import Samples
 from apdepth.training.stereo.starting import starting_model
-from apdepth.training.stereo.validation import Scores, validate
-
-DEFAULT_CONFIG = Path(__file__).parent / "configs" / "stereo" / "adapt.yaml"
-OPTIMIZERS = {"adam": torch.optim.Adam, "muon": ConvMuon}
+from apdepth.training.stereo.validation import assess
+from apdepth.training.validation import Validation
 
 
 def train(run: Run[StereoRecipe]) -> None:
@@ -34,38 +30,29 @@ def train(run: Run[StereoRecipe]) -> None:
     anchor = Anchor(recipe, accelerator) if recipe.anchor_weight else None
 
     model.to(accelerator.device).train()
-    optimizer = OPTIMIZERS[recipe.optimizer](model.named_parameters(), lr=recipe.learning_rate)
-    predictor, optimizer = accelerator.prepare(Predictor(model, needs), optimizer)
-    run.begin(
-        optimizer, {"the list of samples": data.fingerprint} | ({"the anchor": anchor.fingerprint} if anchor else {})
-    )
+    optimizer = run.make_optimizer([{"params": list(model.named_parameters()), "lr": recipe.learning_rate}])
+    predictor = accelerator.prepare(Predictor(model, needs))
+
     sizes = [len(pairs.rows) for pairs in data.training]
+    sampler = run.sampler(sizes, [pairs.probability for pairs in data.training])
+    loader = DataLoader(samples, batch_sampler=sampler, num_workers=recipe.dataloader_num_workers)
+    run.begin(
+        fingerprints={"the list of samples": data.fingerprint} | ({"the anchor": anchor.fingerprint} if anchor else {}),
+        save_checkpoint=model.save_pretrained,
+        save_model=model.save_pretrained,
+        validation=Validation(data.validation, partial(assess, model), "pairs"),
+        card=model_card(recipe, model),
+    )
     run.reporter.say(f"{' + '.join(map(str, sizes))} pairs. New weights in: {', '.join(sorted(new_parts)) or 'none'}.")
 
-    mixture = run.mixture(sizes, [pairs.probability for pairs in data.training])
-    loader = torch.utils.data.DataLoader(samples, batch_sampler=mixture, num_workers=recipe.dataloader_num_workers)
-    micro_batches = enumerate(loader)
-    generator = torch.Generator(accelerator.device)
-
-    def run_validation() -> Scores:
-        scores, pictures = validate(model, data.validation, accelerator)
-        if scores:
-            run.reporter.validation(run.step, scores, pictures)
-        return scores
-
-    def export(folder: Path, scores: Scores) -> None:
-        export_model(model, folder, training_card(model, recipe, run.step, scores))
-
-    scores = run_validation() if run.step in (0, recipe.max_train_steps) else {}
-
+    micro_batches, generator = zip(run.batch_numbers, loader, strict=False), torch.Generator(accelerator.device)
     for step in run.steps():
-        for count, batch in islice(micro_batches, run.accumulation_steps):
+        for number, batch in islice(micro_batches, run.accumulation_steps):
             batch = {name: tensor.to(accelerator.device, non_blocking=True) for name, tensor in batch.items()}
             frames, geometry = {name: batch[name] for name in needs.frames}, None
             if recipe.augundo:
                 # Seeded by the micro-batch's place in the run, so that neither resuming nor sharing changes a draw.
-                place = [recipe.seed, mixture.first + count * mixture.stride]
-                generator.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+                generator.manual_seed(int(np.random.SeedSequence([recipe.seed, number]).generate_state(1)[0]))
                 frames, geometry = recipe.augundo(frames, generator)
             batch["scored"] = geometry.scored(batch["left"]) if geometry else torch.ones_like(batch["left"][:, :1])
             with accelerator.accumulate(predictor):
@@ -78,25 +65,13 @@ def train(run: Run[StereoRecipe]) -> None:
         run.clip_gradients()
         optimizer.step()
         optimizer.zero_grad()
-
-        run.finish_step({"epoch": (step + 1) * run.batches_per_step / mixture.batches_per_epoch})
-        if data.validation and run.is_due(recipe.validation_steps):
-            scores = run_validation()
-            run.keep_if_best(next(iter(scores.values()))["d1_all"], partial(export, scores=scores))
-        if run.is_due(recipe.checkpointing_steps):
-            run.save_checkpoint(model.save_pretrained)
-
-    if accelerator.is_main_process:
-        export(recipe.output_dir, scores)
-        if recipe.push_to_hub:
-            run.reporter.say(f"Uploaded to {publish_model(recipe.output_dir, run.repo_id)}")
+        run.finish_step(epoch=(step + 1) * run.batches_per_step / sampler.batches_per_epoch)
+    run.end()
 
 
 def main(arguments: list[str] | None = None) -> None:
     logging.disable_progress_bar()
-    run = Run(parse_flags(StereoRecipe, DEFAULT_CONFIG, __doc__, arguments))
-    train(run)
-    run.end()
+    train(Run(parse_flags(StereoRecipe, "stereo/adapt", __doc__, arguments)))
 
 
 if __name__ == "__main__":

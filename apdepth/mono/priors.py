@@ -2,24 +2,21 @@
 
 import re
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeAlias
 
 import torch
 from huggingface_hub import hf_hub_download
-from safetensors.torch import save_file
 from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation
 
 from apdepth.errors import InputError
 from apdepth.hub.progress import download_bar
 from apdepth.hub.repository import Repository, load_whole, read_tensors
-from apdepth.io.atomic import staged_files
 from apdepth.mono.prior_conversion import convert_prior
 from apdepth.mono.prior_scaling import use_original_positions
 
 PriorSource: TypeAlias = str | Path | DepthAnythingForDepthEstimation
 HEAD_FILE = "head.safetensors"
-_UP, _DOWN = ".lora_up", ".lora_down"
+LORA_UP, LORA_DOWN = ".lora_up", ".lora_down"
 # These have the same tensors as Depth Anything V2 and another meaning, so only their names give them away.
 _LOOKALIKE = re.compile(r"depth_anything_(v2_metric|vit[sbl]14)", re.IGNORECASE)
 
@@ -62,7 +59,7 @@ def _read_head(path: Path, dtype: torch.dtype) -> DepthAnythingForDepthEstimatio
     return join_backbone(DepthAnythingConfig.from_pretrained(path.parent), read_tensors(path), dtype)
 
 
-def _pinned_backbone(config: DepthAnythingConfig) -> dict[str, torch.Tensor]:
+def pinned_backbone(config: DepthAnythingConfig) -> dict[str, torch.Tensor]:
     repo_id, revision = config.backbone_source["repo_id"], config.backbone_source["revision"]
     try:
         file = hf_hub_download(repo_id, "model.safetensors", revision=revision, tqdm_class=download_bar(repo_id))
@@ -78,41 +75,9 @@ def join_backbone(
     config: DepthAnythingConfig, head: dict[str, torch.Tensor], dtype: torch.dtype = torch.float32
 ) -> DepthAnythingForDepthEstimation:
     """Put a head on the DINOv2 that `config.backbone_source` pins, and merge any LoRA that comes with the head."""
-    tensors = _pinned_backbone(config) | head
-    for key in [key for key in tensors if key + _UP in tensors and key + _DOWN in tensors]:
-        tensors[key] = tensors[key].addmm(tensors.pop(key + _UP).float(), tensors.pop(key + _DOWN).float())
+    tensors = pinned_backbone(config) | head
+    for key in [key for key in tensors if key + LORA_UP in tensors and key + LORA_DOWN in tensors]:
+        tensors[key] = tensors[key].addmm(tensors.pop(key + LORA_UP).float(), tensors.pop(key + LORA_DOWN).float())
     return load_whole(
         DepthAnythingForDepthEstimation, "the prior", None, config=config, state_dict=tensors, dtype=dtype
     )
-
-
-def head_tensors(prior: DepthAnythingForDepthEstimation) -> dict[str, torch.Tensor]:
-    return {key: tensor for key, tensor in prior.state_dict().items() if not key.startswith("backbone.")}
-
-
-def _backbone_lora(prior: DepthAnythingForDepthEstimation) -> dict[str, torch.Tensor]:
-    """What sets the backbone apart from the pinned one, as two factors of `config.backbone_lora_rank` per matrix."""
-    with TemporaryDirectory() as scratch:  # Names in files stay as they are when transformers renames its modules.
-        prior.save_pretrained(scratch)
-        current = read_tensors(Path(scratch, "model.safetensors"))
-    rank = getattr(prior.config, "backbone_lora_rank", 0)
-    factors: dict[str, torch.Tensor] = {}
-    for key, pinned in _pinned_backbone(prior.config).items():
-        change = current[key].float() - pinned
-        if not change.any():
-            continue
-        up, strengths, down = torch.linalg.svd(change.view(len(change), -1), full_matrices=False)
-        rounding = 1e-7 * pinned.norm()  # After a short run, the change is hardly larger.
-        if change.ndim != 2 or strengths[rank:].norm() > 1e-3 * strengths.norm() + rounding:
-            raise InputError(f"{key} differs from the pinned backbone by more than a LoRA of rank {rank}.")
-        share = strengths[:rank].sqrt()
-        factors |= {key + _UP: up[:, :rank] * share, key + _DOWN: share[:, None] * down[:rank]}
-    return factors
-
-
-def save_head(prior: DepthAnythingForDepthEstimation, folder: Path) -> None:
-    """Save what a float32 prior adds to its pinned backbone, in float16, as a folder that `load_prior` reads."""
-    tensors = head_tensors(prior) | _backbone_lora(prior)
-    with staged_files(folder, last=HEAD_FILE) as scratch:
-        prior.config.save_pretrained(scratch)
-        save_file({key: tensor.half().contiguous() for key, tensor in tensors.items()}, scratch / HEAD_FILE)

@@ -45,7 +45,7 @@ class ConvMuon(torch.optim.Optimizer):
                 self.state[weight]["momentum_buffer"] = torch.zeros_like(gradient)
         momenta = [self.state[weight]["momentum_buffer"] for weight in weights]
         torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
-        updates = _orthogonalised(torch.stack(gradients).lerp_(torch.stack(momenta), _MOMENTUM))
+        updates = _orthogonalized(torch.stack(gradients).lerp_(torch.stack(momenta), _MOMENTUM))
 
         kernels = [weight.movedim(1, -1) for weight in weights]
         shaped = [update.view_as(kernel) for update, kernel in zip(updates, kernels, strict=True)]
@@ -53,7 +53,7 @@ class ConvMuon(torch.optim.Optimizer):
         torch._foreach_add_(kernels, shaped, alpha=-rate * 0.2 * max(updates.shape[1:]) ** 0.5)
 
 
-def _orthogonalised(matrices: Tensor) -> Tensor:
+def _orthogonalized(matrices: Tensor) -> Tensor:
     """A batch of matrices with all their singular values moved to about 1."""
     is_tall = matrices.shape[1] > matrices.shape[2]
     wide = matrices.mT if is_tall else matrices

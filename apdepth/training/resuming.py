@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from apdepth.errors import InputError
+from apdepth.training.card import CARD_FILE
 from apdepth.training.checkpoints import list_checkpoints, read_state
-from apdepth.training.config import read_config
+from apdepth.training.config import read_config, validate_config
 from apdepth.training.run_config import RunConfig
 
-CONFIG_FILE, CARD_FILE = "config.yaml", "README.md"
+CONFIG_FILE = "config.yaml"
 
 
 def find_checkpoint(config: RunConfig) -> Path | None:
@@ -39,14 +40,14 @@ def find_checkpoint(config: RunConfig) -> Path | None:
         )
     if state["step"] > config.max_train_steps:
         raise InputError(f"{checkpoint} is already past max_train_steps {config.max_train_steps}.")
-    _require_same_settings(type(config).model_validate(state["config"]), config, checkpoint)
+    _require_same_settings(validate_config(state["config"], type(config), checkpoint), config, checkpoint)
     return checkpoint
 
 
 def with_original_start(config: RunConfig, checkpoint: Path | None) -> RunConfig:
     """A resumed run keeps its `init_checkpoint`, which cannot be named beside `resume_from_checkpoint`."""
     if checkpoint:
-        start = type(config).model_validate(read_state(checkpoint)["config"]).init_checkpoint
+        start = validate_config(read_state(checkpoint)["config"], type(config), checkpoint).init_checkpoint
     elif (config.output_dir / CONFIG_FILE).exists():
         start = read_config(config.output_dir / CONFIG_FILE, type(config)).init_checkpoint
     else:

@@ -1,4 +1,4 @@
-"""The bookkeeping around a training loop: processes, progress, checkpoints and the best model."""
+"""The engine of every training loop: processes, the schedule, logging, validation, checkpoints and the saved model."""
 
 import atexit
 import json
@@ -16,15 +16,20 @@ from huggingface_hub import create_repo
 from tqdm.auto import tqdm
 
 from apdepth.errors import InputError
-from apdepth.io.atomic import atomic_file
+from apdepth.hub.uploads import upload
+from apdepth.io.atomic import atomic_file, staged_files
+from apdepth.training.card import CARD_FILE, Card
 from apdepth.training.checkpoints import prune_checkpoints, read_state, restore_optimizer, save_checkpoint
 from apdepth.training.config import write_config
-from apdepth.training.mixture import Mixture
+from apdepth.training.muon import ConvMuon
 from apdepth.training.reporting import Reporter, tracker_names
 from apdepth.training.resuming import CONFIG_FILE, find_checkpoint, require_same, with_original_start
 from apdepth.training.run_config import RunConfig
+from apdepth.training.sampler import MixtureSampler
+from apdepth.training.validation import Scores, Validation, deciding_metric
 
 Config = TypeVar("Config", bound=RunConfig)
+Saver = Callable[[Path], object]
 
 
 class Run(Generic[Config]):
@@ -33,6 +38,7 @@ class Run(Generic[Config]):
     Attributes:
         checkpoint: The checkpoint being resumed, whose weights the trainer loads before `begin`.
         step: The number of completed updates.
+        batch_numbers: The places in the whole run of this process's remaining micro-batches.
     """
 
     def __init__(self, config: Config) -> None:
@@ -53,22 +59,41 @@ class Run(Generic[Config]):
         self.skipped_samples: int = self._saved.get("skipped_samples", 0)
         self._run_id = self._saved.get("run_id", uuid.uuid4().hex[:12])
         self._sums: dict[str, Any] = defaultdict(float)
+        self._scores: Scores = {}
+        first, end = (step * self.batches_per_step for step in (self.step, config.max_train_steps))
+        self.batch_numbers = range(first + self.accelerator.process_index, end, self.accelerator.num_processes)
         set_seed(config.seed)
 
-    def mixture(self, sizes: Sequence[int], probabilities: Sequence[float]) -> Mixture:
+    def sampler(self, sizes: Sequence[int], probabilities: Sequence[float]) -> MixtureSampler:
         """This process's micro-batches from here on. All processes together see what one would see alone."""
-        first = self.step * self.batches_per_step + self.accelerator.process_index
-        batch_size, stride = self.config.train_batch_size, self.accelerator.num_processes
-        return Mixture(sizes, probabilities, batch_size, self.config.seed, first, stride)
+        config, numbers = self.config, self.batch_numbers
+        return MixtureSampler(sizes, probabilities, config.train_batch_size, config.seed, numbers.start, numbers.step)
 
-    def begin(self, optimizer: torch.optim.Optimizer, fingerprints: Mapping[str, str]) -> None:
-        """Restore the optimizer and open the output folder.
+    def make_optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        """The config's optimizer, prepared. Each group has named `params`, and its peak `lr`."""
+        self._peak_rates = [group["lr"] for group in groups]
+        optimizer = ConvMuon(groups) if self.config.optimizer == "muon" else torch.optim.Adam(groups, fused=True)
+        self._optimizer: torch.optim.Optimizer = self.accelerator.prepare(optimizer)
+        return self._optimizer
+
+    def begin(
+        self,
+        fingerprints: Mapping[str, str],
+        save_checkpoint: Saver,
+        save_model: Saver,
+        validation: Validation | None = None,
+        card: Card | None = None,
+    ) -> None:
+        """Restore the optimizer, open the output folder and validate the starting model.
 
         Args:
             fingerprints: Digests of the inputs that no checkpoint holds. A run resumes only if they are unchanged.
+            save_checkpoint: Writes the weights that resuming needs into an empty folder.
+            save_model: Writes the model as users open it, likewise.
         """
-        config, accelerator = self.config, self.accelerator
-        self._optimizer, self._base_rates = optimizer, [group["lr"] for group in optimizer.param_groups]
+        config, accelerator, optimizer = self.config, self.accelerator, self._optimizer
+        self._save_weights, self._save_model, self._card = save_checkpoint, save_model, card
+        self._validation = validation if validation and validation.sets else None
         self._inputs = {"the effective batch size": self.batches_per_step * config.train_batch_size, **fingerprints}
         if self.checkpoint:
             require_same(self._saved["inputs"], self._inputs, self.checkpoint)
@@ -79,7 +104,7 @@ class Run(Generic[Config]):
         if accelerator.is_main_process:
             if config.push_to_hub:  # A missing login should not come to light after days of training.
                 name = config.hub_model_id or config.output_dir.resolve().name
-                self.repo_id = create_repo(name, private=True, exist_ok=True).repo_id
+                self._repo_id = create_repo(name, private=True, exist_ok=True).repo_id
             write_config(config.output_dir / CONFIG_FILE, config)
             prune_checkpoints(config.output_dir, None)
         accelerator.wait_for_everyone()
@@ -91,6 +116,8 @@ class Run(Generic[Config]):
             f"'{accelerator.mixed_precision}'.\nAn update is {self.batches_per_step} micro-batch(es) of "
             f"{config.train_batch_size}."
         )
+        if self.step in (0, config.max_train_steps):
+            self._validate()
 
     def steps(self) -> Iterator[int]:
         """The count of completed updates before each one that remains, with its learning rates in place."""
@@ -98,7 +125,7 @@ class Run(Generic[Config]):
         with tqdm(range(self.step, total), initial=self.step, total=total, disable=hidden, mininterval=1) as progress:
             self._progress = progress
             for step in progress:
-                for group, rate in zip(self._optimizer.param_groups, self._base_rates, strict=True):
+                for group, rate in zip(self._optimizer.param_groups, self._peak_rates, strict=True):
                     group["lr"] = rate * self.config.lr_factor(step)
                 yield step
 
@@ -118,8 +145,8 @@ class Run(Generic[Config]):
                 "intact. Lower the learning rate, or train without mixed precision."
             )
 
-    def finish_step(self, extras: Mapping[str, float]) -> None:
-        """Count an update, and log its figures averaged over all micro-batches of all processes."""
+    def finish_step(self, **extras: float) -> None:
+        """Count an update and log its mean figures. Then validate and save a checkpoint, if they are due."""
         sums = torch.stack([torch.as_tensor(value, device=self.accelerator.device) for value in self._sums.values()])
         values = dict(zip(self._sums, self.accelerator.reduce(sums, "sum").tolist(), strict=True))
         self._sums.clear()
@@ -129,22 +156,36 @@ class Run(Generic[Config]):
         values["learning_rate"] = self._optimizer.param_groups[0]["lr"]
         self.accelerator.log({f"train/{name}": value for name, value in values.items()}, self.step)
         self._progress.set_postfix(loss=f"{values['loss']:.4f}", refresh=False)
+        is_last = self.step == self.config.max_train_steps
+        # Validation comes first, so that a run which is killed during it repeats it.
+        if is_last or self.step % self.config.validation_steps == 0:
+            self._validate()
+        if is_last or self.step % self.config.checkpointing_steps == 0:
+            self._save_checkpoint()
 
-    def is_due(self, period: int) -> bool:
-        return self.step % period == 0 or self.step == self.config.max_train_steps
-
-    def keep_if_best(self, error: float, export: Callable[[Path], None]) -> None:
-        """Export to `best/` when `error` is the lowest so far."""
-        record = self.config.output_dir / "best" / "best.json"
-        if self.accelerator.is_main_process and (
-            not record.exists() or error < json.loads(record.read_bytes())["error"]
-        ):
-            export(record.parent)
+    def _validate(self) -> None:
+        """Also exports to `best/`, when the error is the lowest so far."""
+        if self._validation is None:
+            return
+        self._scores, pictures = self._validation(self.accelerator)
+        self.reporter.validation(self.step, self._scores, pictures)
+        record, error = self.config.output_dir / "best" / "best.json", deciding_metric(self._scores)[1]
+        is_best = self.step and (not record.exists() or error < json.loads(record.read_bytes())["error"])
+        if self.accelerator.is_main_process and is_best:
+            self._export(record.parent)
             # Written last, so that a run killed in between exports again when it comes back to this step.
             with atomic_file(record) as scratch:
                 scratch.write_text(json.dumps({"step": self.step, "error": error}) + "\n")
 
-    def save_checkpoint(self, save_weights: Callable[[Path], None]) -> None:
+    def _export(self, folder: Path) -> list[str]:
+        """Write the model and its card, and return patterns that match their files."""
+        with staged_files(folder, last=CARD_FILE) as scratch:
+            self._save_model(scratch)
+            if self._card:
+                self._card.write(scratch, self.step, self._scores)
+            return [f"{path.name}/*" if path.is_dir() else path.name for path in scratch.iterdir()]
+
+    def _save_checkpoint(self) -> None:
         if self.accelerator.is_main_process:
             state = {
                 "step": self.step,
@@ -154,11 +195,16 @@ class Run(Generic[Config]):
                 "inputs": self._inputs,
                 "config": self.config.model_dump(mode="json"),
             }
-            save_checkpoint(self.config.output_dir, state, save_weights, self._optimizer)
+            save_checkpoint(self.config.output_dir, state, self._save_weights, self._optimizer)
             prune_checkpoints(self.config.output_dir, self.config.checkpoints_total_limit)
         self.accelerator.wait_for_everyone()
 
     def end(self) -> None:
+        """Write the model, and upload it if asked to."""
+        if self.accelerator.is_main_process:
+            files = self._export(self.config.output_dir)
+            if self.config.push_to_hub:
+                self.reporter.say(f"Uploaded to {upload(self.config.output_dir, self._repo_id, files)}")
         self.reporter.say(
             f"Finished at step {self.step}; {self.skipped_samples} unusable sample(s) were skipped. "
             f"The model is in {self.config.output_dir}."

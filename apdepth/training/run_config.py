@@ -1,28 +1,20 @@
 """The settings that every trainer shares. A field with a docstring is also a flag."""
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+import torch
+from diffusers.optimization import get_scheduler
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from apdepth.errors import InputError
+from apdepth.training.config import Settings
 
 LocalPath = Annotated[Path, AfterValidator(Path.expanduser)]
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+_OwnName = Literal["exponential", "warmup_stable_decay"]
+_DiffusersName = Literal["constant", "constant_with_warmup", "linear", "cosine", "cosine_with_restarts", "polynomial"]
+Scheduler = Annotated[Literal[_OwnName, _DiffusersName], AnyCase]
 
 
 class RunConfig(Settings):
@@ -34,6 +26,7 @@ class RunConfig(Settings):
     )
     """What a resumed run may change. The base is checked by its weights, and the last two by their batch size."""
 
+    pretrained_model_name_or_path: str | None = None
     output_dir: LocalPath
     """A new folder, which ends as the trained model."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 2024
@@ -46,14 +39,21 @@ class RunConfig(Settings):
     """Samples in one update, on any number of devices."""
     gradient_accumulation_steps: PositiveInt | None = None
     """Micro-batches per device in one update. It takes the place of effective_batch_size."""
+    optimizer: Annotated[Literal["adam", "muon"], AnyCase] = "adam"
+    """adam, or muon, which trains a small convolutional network from scratch in fewer steps."""
     learning_rate: PositiveFloat | None = None
-    """Adam's rate at the end of the warm-up (unset: one that suits the model)."""
+    """The rate at the end of the warm-up (unset: one that suits the model)."""
+    lr_scheduler: Scheduler = "exponential"
+    """exponential; warmup_stable_decay, which falls linearly over the last two thirds; or diffusers' constant,
+    constant_with_warmup, linear, cosine, cosine_with_restarts and polynomial."""
     lr_warmup_steps: NonNegativeInt = 100
     """Updates over which the rate rises from 0."""
     lr_decay_steps: PositiveInt | None = None
-    """The update at which the exponential decay ends (unset: max_train_steps)."""
+    """The update at which the decay ends (unset: max_train_steps)."""
     lr_final_ratio: Annotated[float, Field(gt=0, le=1)] = 0.01
-    """The share of the rate that is left then. 1 keeps it constant."""
+    """The share of the rate that is left then, under exponential and warmup_stable_decay."""
+    lr_halving_steps: tuple[PositiveInt, ...] = ()
+    """Updates at which the rate is also halved."""
     max_grad_norm: PositiveFloat | None = None
     """Clips the joint norm of the gradients."""
     mixed_precision: Annotated[Literal["no", "fp16", "bf16"] | None, AnyCase] = None
@@ -78,10 +78,16 @@ class RunConfig(Settings):
     """The repository to upload to (unset: the name of output_dir)."""
 
     @model_validator(mode="after")
-    def _check_start(self) -> Self:
-        if self.init_checkpoint and self.resume_from_checkpoint:
-            raise InputError("init_checkpoint starts a new run, so leave it out with resume_from_checkpoint.")
+    def _check_combinations(self) -> Self:
+        for message, applies in self.refusals().items():
+            if applies:
+                raise InputError(message)
         return self
+
+    def refusals(self) -> dict[str, Any]:
+        """Each impossible combination's message, and whether it applies."""
+        starts_twice = self.init_checkpoint and self.resume_from_checkpoint
+        return {"init_checkpoint starts a new run, so leave it out with resume_from_checkpoint.": starts_twice}
 
     def accumulation_steps(self, processes: int) -> int:
         if self.gradient_accumulation_steps or not self.effective_batch_size:
@@ -97,9 +103,19 @@ class RunConfig(Settings):
     def lr_factor(self, step: int) -> float:
         """The share of the learning rate for the update that follows `step` completed ones."""
         warmup, end = self.lr_warmup_steps, self.lr_decay_steps or self.max_train_steps
-        if step < warmup:
-            return step / warmup
-        return self.lr_final_ratio ** ((step - warmup) / (end - warmup)) if step < end else self.lr_final_ratio
+        if self.lr_scheduler in get_args(_DiffusersName):
+            at_rate_1 = torch.optim.SGD([torch.empty(0)], lr=1)
+            lengths = {"num_warmup_steps": warmup, "num_training_steps": max(end, warmup + 1)}
+            factor = get_scheduler(self.lr_scheduler, at_rate_1, **lengths).lr_lambdas[0](min(step, end))
+        elif step < warmup:
+            factor = step / warmup
+        elif step >= end:
+            factor = self.lr_final_ratio
+        elif self.lr_scheduler == "exponential":
+            factor = self.lr_final_ratio ** ((step - warmup) / (end - warmup))
+        else:
+            factor = min(1, max(1.5 * (1 - step / end), self.lr_final_ratio))
+        return factor / 2 ** sum(step >= halving for halving in self.lr_halving_steps)
 
     def fixed_settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude=set(self.FREE_ON_RESUME))

@@ -14,7 +14,7 @@ from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.standalone import forget_origin
 from apdepth.stereo.loading import load_stereo
 from apdepth.training.checkpoints import STATE_FILE, list_checkpoints, read_state, write_state
-from apdepth.training.config import read_config, write_config
+from apdepth.training.config import read_config, validate_config, write_config
 from apdepth.training.fingerprints import fingerprint
 from apdepth.training.mono.bases import FORMAT_1_INPUT, PRIOR_DIGEST_FILE
 from apdepth.training.mono.lora import LORA_FILE, load_lora, save_fused, save_lora
@@ -34,10 +34,10 @@ def upgrade(source: Path, output_dir: Path, model: str | None, prior: str | None
     checkpoint = next(reversed(list_checkpoints(source).values()), source)
     lora = source if source.is_file() else source / LORA_FILE
     if (checkpoint / STATE_FILE).is_file():
-        script = _upgrade_run(checkpoint, output_dir, model, prior, checked)
+        _upgrade_run(checkpoint, output_dir, model, prior, checked)
         return (
             f"{output_dir} is a complete model. To train on:\n"
-            f"  accelerate launch training/{script} --config {output_dir / CONFIG_FILE} --resume_from_checkpoint latest"
+            f"  apdepth train --config {output_dir / CONFIG_FILE} --resume_from_checkpoint latest"
         )
     if not lora.is_file():
         raise FileNotFoundError(f"{source} holds no checkpoint and no LoRA. A complete model needs no upgrade.")
@@ -62,8 +62,7 @@ def _base_of_lora(lora: Path, model: str | None, prior: str | None) -> ApDepthPi
     return starting_pipeline(recipe, None)
 
 
-def _upgrade_run(checkpoint: Path, output_dir: Path, model: str | None, prior: str | None, checked: bool) -> str:
-    """Returns the name of the run's trainer."""
+def _upgrade_run(checkpoint: Path, output_dir: Path, model: str | None, prior: str | None, checked: bool) -> None:
     state = read_state(checkpoint)
     settings, is_stereo = state["config"], "objective" in state["config"]
     if is_stereo and prior:
@@ -88,12 +87,12 @@ def _upgrade_run(checkpoint: Path, output_dir: Path, model: str | None, prior: s
         settings |= {"pretrained_model_name_or_path": str(start.resolve()), "init_checkpoint": None}
         settings["output_dir"] = str(output_dir.resolve())
         write_state(copy, state)
-        write_config(scratch / CONFIG_FILE, (StereoRecipe if is_stereo else Recipe).model_validate(settings))
-    return "train_stereo.py" if is_stereo else "train_sdwt.py"
+        recipe = validate_config(settings, StereoRecipe if is_stereo else Recipe, checkpoint)
+        write_config(scratch / CONFIG_FILE, recipe)
 
 
 def _complete_mono(checkpoint: Path, state: dict[str, Any], folder: Path, copy: Path, checked: bool) -> None:
-    recipe = Recipe.model_validate(state["config"])
+    recipe = validate_config(state["config"], Recipe, checkpoint)
     pipeline = starting_pipeline(recipe, checkpoint, checked)
     save_fused(pipeline, folder)
     if recipe.lora_rank:
@@ -109,7 +108,7 @@ def _complete_mono(checkpoint: Path, state: dict[str, Any], folder: Path, copy: 
 
 
 def _complete_stereo(checkpoint: Path, state: dict[str, Any], folder: Path) -> None:
-    recipe = StereoRecipe.model_validate(state["config"])
+    recipe = validate_config(state["config"], StereoRecipe, checkpoint)
     if recipe.anchor_weight:
         anchor, _ = starting_model(recipe, None)
         if fingerprint(anchor.state_dict()) != state["inputs"]["the anchor"]:

@@ -11,7 +11,7 @@ from apdepth.training.stereo import colors
 from apdepth.training.stereo.augundo import AugUndo, Geometry
 from tests.stereo.goldens import golden_arrays, pyramid
 
-GEOMETRY_ONLY = {"colour_probability": 0, "blur_probability": 0, "noise_probability": 0}
+GEOMETRY_ONLY = {"color_probability": 0, "blur_probability": 0, "noise_probability": 0}
 
 
 def seeded(seed):
@@ -90,7 +90,7 @@ def test_the_filled_band_is_not_scored_and_sends_no_gradient():
 def test_views_share_color_and_blur_and_only_the_left_gets_noise():
     image = torch.rand(12, 3, 16, 32, generator=seeded(0))
     frames = dict.fromkeys(("left", "right", "left_next", "right_next"), image.clone())
-    everything = {"colour_probability": 1, "blur_probability": 1, "gamma": (0.8, 1.2), "hue": (-0.1, 0.1)}
+    everything = {"color_probability": 1, "blur_probability": 1, "gamma": (0.8, 1.2), "hue": (-0.1, 0.1)}
     found, _ = AugUndo(noise_probability=1, **everything)(frames, seeded(1))
     assert torch.equal(frames["left"], image) and torch.equal(found["right"], found["right_next"])
     assert (found["left"] - found["right"]).std((1, 2, 3)).tolist() == pytest.approx([0.02] * 12, rel=0.1)

@@ -16,7 +16,7 @@ from apdepth import load_stereo, match_stereo
 from apdepth.stereo import MiniStereoConfig, UnOSConfig
 from apdepth.stereo.stereo_ops import horizontal_flow, warp
 from apdepth.training.config import read_config
-from apdepth.training.mixture import Draw
+from apdepth.training.sampler import SampleIndex
 from apdepth.training.stereo.datasets import TrainingPairs
 from apdepth.training.stereo.recipe import StereoRecipe
 from apdepth.training.stereo.samples import Samples
@@ -229,7 +229,7 @@ def samples(config, **changes):
 @pytest.mark.parametrize("seed", range(8))
 def test_labels_follow_any_crop_zoom_and_offset(seed):
     changes = {"objective": {"name": "labels"}, "zoom": [0.8, 2], "augmentation": {"offset": 1}, "crop_size": [32, 64]}
-    sample = samples(MiniStereoConfig(max_disparity=30), **changes)[Draw(0, seed, 0, seed)]
+    sample = samples(MiniStereoConfig(max_disparity=30), **changes)[SampleIndex(0, seed, 0, seed)]
     left, right, labels = (sample[name][None] for name in ("left", "right", "labels"))
     errors = [(warp(right, horizontal_flow(-labels - miss)) - left)[..., 30:].abs().median() for miss in (0, -0.5, 0.5)]
     assert errors[0] < min(errors[1:]) and 0 < labels.min() <= labels.max() <= 30
@@ -238,7 +238,7 @@ def test_labels_follow_any_crop_zoom_and_offset(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_pasted_object_is_nearest_and_matches_at_its_label(seed):
     changes = {"objective": {"name": "labels"}, "augmentation": {"paste": 1}}
-    sample = samples(MiniStereoConfig(max_disparity=62), **changes)[Draw(0, seed, 0, seed)]
+    sample = samples(MiniStereoConfig(max_disparity=62), **changes)[SampleIndex(0, seed, 0, seed)]
     left, right, labels = (sample[name][None] for name in ("left", "right", "labels"))
     pasted = (labels > 12).expand_as(left)
     assert pasted.any() and labels.max() <= 62
@@ -250,7 +250,7 @@ def test_mirroring_exchanges_the_cameras_and_moves_the_principal_point():
         changes = {"objective": {"name": "depth"}, "crop_size": None, "augmentation": augmentation}
         dataset = samples(UnOSConfig(image_size=(128, 256)), **changes)
         dataset.sets[0].rows[0]["cx"] = 50
-        return dataset[Draw(0, 0, 0, 0)]
+        return dataset[SampleIndex(0, 0, 0, 0)]
 
     plain, mirrored = sample(), sample(mirror=1)
     assert plain["intrinsics"].tolist() == [[200, 0, 100.5], [0, 200, 63.5], [0, 0, 1]]

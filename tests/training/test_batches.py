@@ -1,8 +1,11 @@
+import shutil
+
 import pytest
 import torch
 
 import apdepth
 from apdepth.mono.building import tiny_pipeline
+from apdepth.training.mono import latent_cache
 from apdepth.training.mono.batches import BatchMaker
 from apdepth.training.mono.model import TrainableModel
 from apdepth.training.mono.prior import TrainablePrior
@@ -71,11 +74,11 @@ def test_a_prior_that_gives_depth_sets_the_targets_scale(base_model):
     with torch.no_grad():
         prior_map = pipeline.prior_map(sample((48, 64)).view.image / 255 * 2 - 1)
     one = sample((48, 64), depth=(7 + 3 * prior_map[0, 0]).numpy())
-    batch, by_quantiles = make(pipeline, one), make(pipeline, one, normalisation="quantile")
+    batch, by_quantiles = make(pipeline, one), make(pipeline, one, normalization="quantile")
     torch.testing.assert_close(batch.target[batch.valid], prior_map[batch.valid], atol=1e-4, rtol=0)
     assert (batch.target[batch.far] == 1).all() and not batch.target.allclose(by_quantiles.target, atol=1e-2)
     with pytest.raises(ValueError, match="raw disparity"):
-        make(tiny_pipeline(), one, normalisation="prior")
+        make(tiny_pipeline(), one, normalization="prior")
 
 
 def nudge(module):
@@ -128,3 +131,31 @@ def test_the_cache_outlives_training_and_mends_a_damaged_entry(tmp_path):
     for _ in range(2):
         assert make(pipeline, sample(), latent_cache_dir=tmp_path).target_latent.equal(first.target_latent)
     assert len(passes) == 2
+
+
+def test_the_cache_follows_an_edit_to_the_code_that_fills_it(tmp_path, monkeypatch):
+    package = shutil.copytree(latent_cache._PACKAGE / "training/mono", tmp_path / "package/training/mono").parents[1]
+    monkeypatch.setattr(latent_cache, "_PACKAGE", package)
+    pipeline = tiny_pipeline()
+    before = make(pipeline, sample(), latent_cache_dir=tmp_path / "cache")
+    with (package / "training/mono/targets.py").open("a") as file:
+        file.write("normalize_depth = lambda depth, *_: depth / 100")
+    monkeypatch.setattr("apdepth.training.mono.batches.normalize_depth", lambda depth, *_: depth / 100)
+    after = make(pipeline, sample(), latent_cache_dir=tmp_path / "cache")
+    assert after.target_latent.equal(make(pipeline, sample()).target_latent)
+    assert not after.target_latent.equal(before.target_latent)
+
+
+def test_a_full_cache_drops_other_models_entries_and_then_stops_growing(tmp_path):
+    pipeline, passes = tiny_pipeline(), []
+    make(pipeline, sample(), latent_cache_dir=tmp_path)
+    (stale,) = tmp_path.rglob("*.safetensors")
+    (foreign := tmp_path / "mine.safetensors").write_text("kept")
+    nudge(pipeline.prior.head)
+    pipeline.prior.register_forward_hook(lambda *_: passes.append(1))
+    limit = {"latent_cache_dir": tmp_path, "latent_cache_gigabytes": 2.5e-9 * stale.stat().st_size}
+    samples = [sample(depth=ROW["depth"] + shift) for shift in range(4)]
+    for _ in range(2):
+        BatchMaker(pipeline, recipe(**NO_TEACHER, **limit), "no")(samples)
+    assert len(passes) == 4 + 2 and len(list(tmp_path.glob("*/*/*"))) == 2
+    assert foreign.exists() and not stale.exists()

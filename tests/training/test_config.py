@@ -5,6 +5,8 @@ import pytest
 from apdepth.training.config import read_config, write_config
 from apdepth.training.flags import parse_flags
 from apdepth.training.mono.recipe import Recipe
+from apdepth.training.stereo.augundo import AugUndo
+from apdepth.training.stereo.recipe import StereoRecipe
 from tests.losses.goldens import VALUES
 from tests.training.runs import CONFIGS, ROOT, recipe
 
@@ -21,7 +23,7 @@ ABLATIONS = {
 
 
 def parse(*arguments):
-    return parse_flags(Recipe, CONFIGS / "sdwt_fft.yaml", None, arguments)
+    return parse_flags(Recipe, "sdwt_fft", None, arguments)
 
 
 @pytest.mark.parametrize(("name", "golden"), list(zip(["sdwt_fft", "legacy", "far"], VALUES["lr_factor"], strict=True)))
@@ -140,3 +142,32 @@ def test_the_manuals_commands_parse(monkeypatch):
     assert len(commands) > 4
     for command in commands:
         assert parse(*command.split()).training_data
+
+
+def test_the_keys_and_flags_of_0_2_mean_what_they_meant(tmp_path):
+    (tmp_path / "old.yaml").write_text("extends: far\nnormalisation: prior\nnormalisation_quantile: 0.1")
+    expected = recipe("far", normalization="prior", normalization_quantile=0.1)
+    assert read_config(tmp_path / "old.yaml", Recipe) == expected
+    assert parse("--config", "far", "--normalisation", "prior", "--normalisation_quantile", "0.1") == expected
+
+    old = {"lr_schedule": "linear", "augmentation": {"colour": 0.3}, "augundo": {"colour_probability": 0.2}}
+    stereo = read_config("stereo/unos_augundo", StereoRecipe, old | {"lr_final_ratio": 0.01})
+    assert (stereo.augmentation.color, stereo.augundo.color_probability) == (0.3, 0.2)
+    assert [stereo.lr_factor(step) for step in (30_000, 50_000)] == [1, 0.75]
+    assert AugUndo(colour_probability=0.2) == stereo.augundo
+
+
+@pytest.mark.parametrize(
+    ("name", "factors"),
+    [
+        ("constant", [1, 1, 1, 1]),
+        ("constant_with_warmup", [0.5, 1, 1, 1]),
+        ("linear", [0.5, 0.75, 0.5, 0]),
+        ("cosine", [0.5, 0.5 + 0.5**1.5, 0.5, 0]),
+        ("exponential", [0.5, 0.01**0.25, 0.1, 0.01]),
+        ("warmup_stable_decay", [0.5, 0.9, 0.6, 0.01]),
+    ],
+)
+def test_each_lr_scheduler(name, factors):
+    config = parse("--lr_scheduler", name, "--lr_warmup_steps", "20", "--lr_decay_steps", "100")
+    assert [config.lr_factor(step) for step in (10, 40, 60, 150)] == pytest.approx(factors)

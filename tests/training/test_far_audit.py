@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from apdepth.training.mono.far_audit import far_coverage
-from datasets_scripts.audit_far_depth import main
+from datasets_scripts.audit_far_depth import far_coverage, main
 from tests.data.layouts import KITTI_SIZE, save, stored, vkitti
 from tests.losses.goldens import ARRAYS, VALUES
 

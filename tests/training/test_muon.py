@@ -2,8 +2,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from apdepth.training.mini.optimizer import ResumableMuon, RunConfig
 from apdepth.training.muon import ConvMuon
+from apdepth.training.run import Run
+from training.mini.loop import MiniConfig, fit
 
 
 def as_matrix(kernel):
@@ -28,21 +29,27 @@ def test_it_takes_the_steps_and_keeps_the_state_of_torchs_muon():
         assert_close(ours.state[weight], theirs.state[matrix])
 
 
-def train(folder, stop=None, poisoned=None):
-    torch.manual_seed(0)
+def train(folder, stop=None, poisoned=None, **settings):
+    settings |= {"max_train_steps": 9, "learning_rate": 0.1, "checkpointing_steps": 4, "report_to": None}
+    run = Run(MiniConfig(output_dir=folder, resume_from_checkpoint="latest", **settings))
     model = torch.nn.Sequential(torch.nn.Conv2d(4, 4, 1).requires_grad_(False), torch.nn.Conv2d(4, 8, 3))
-    optimizer = ResumableMuon(model, RunConfig(steps=9, batch_size=1, learning_rate=0.1), folder)
-    for step in optimizer.steps():
-        if step == stop:
-            break
-        optimizer.update(model(torch.randn(2, 4, 5, 5)).square().mean() * (torch.inf if step == poisoned else 1))
+
+    def loss_of(parallel, number):
+        if number == stop:
+            raise KeyboardInterrupt
+        images = torch.randn(2, 4, 5, 5, generator=torch.Generator().manual_seed(number))
+        return parallel(images).square().mean() * (torch.inf if number == poisoned else 1)
+
+    fit(run, model, run.batch_numbers, loss_of, lambda folder: None)
     return torch.cat([weight.flatten() for weight in model.parameters()])
 
 
-def test_a_run_that_stopped_or_diverged_resumes_to_equal_an_unbroken_one(tmp_path, monkeypatch):
-    monkeypatch.setattr("apdepth.training.mini.optimizer._SAVE_EVERY", 4)
-    whole = train(tmp_path / "whole")
-    assert not torch.equal(train(tmp_path / "broken", stop=6), whole)
-    with pytest.raises(ValueError, match="diverged by step 8"):
-        train(tmp_path / "broken", poisoned=7)
-    assert torch.equal(train(tmp_path / "broken"), whole)
+@pytest.mark.parametrize("accumulation", [1, 2])
+def test_a_run_that_stopped_or_diverged_resumes_to_equal_an_unbroken_one(tmp_path, accumulation):
+    settings = {"gradient_accumulation_steps": accumulation}
+    whole = train(tmp_path / "whole", **settings)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "broken", stop=6 * accumulation, **settings)
+    with pytest.raises(ValueError, match="update 8 is not finite"):
+        train(tmp_path / "broken", poisoned=7 * accumulation, **settings)
+    assert torch.equal(train(tmp_path / "broken", **settings), whole)

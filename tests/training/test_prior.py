@@ -1,5 +1,4 @@
 import json
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +14,15 @@ from apdepth.data.photos import Photos
 from apdepth.model_names import WEIGHTS
 from apdepth.mono.prior_conversion import ARCHITECTURES
 from apdepth.mono.prior_scaling import prior_input
-from apdepth.mono.priors import save_head
 from apdepth.training.config import read_config
-from apdepth.training.mini.optimizer import ResumableMuon
-from apdepth.training.prior.augmentation import random_view, rolled, with_plain_sky, without_outlines
-from apdepth.training.prior.batches import Batches
-from apdepth.training.prior.model import Trainee, starting_prior
-from apdepth.training.prior.recipe import PriorRecipe
-from apdepth.training.prior.teaching import label_photos
+from apdepth.training.run import Run
+from training.mini.augmentation import random_view, rolled, with_plain_sky, without_outlines
+from training.mini.bundle import save_head
+from training.mini.label_photos import label_photos
+from training.mini.prior_batches import Batches
+from training.mini.prior_model import PriorWithLora, starting_prior
+from training.mini.prior_recipe import PriorRecipe
+from training.mini.train_prior import train
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = ROOT / "training/configs/prior"
@@ -34,14 +34,22 @@ def recipe(tmp_path_factory):
     apdepth.read_image(ROOT / "examples/cat.jpg").resize((80, 60)).save(folder / "cat.png")
     np.save(folder / "cat.npy", np.linspace(5, 1, 60)[:, None].repeat(80, 1))
     (folder / "metadata.jsonl").write_text(json.dumps({"rgb": "cat.png", "depth": "cat.npy"}))
-    changes = {"steps": 2, "batch_size": 8, "patch_counts": [6], "input_patches": 12, "lora_first_block": 11}
+    changes = {
+        "max_train_steps": 2,
+        "train_batch_size": 8,
+        "patch_counts": [6],
+        "input_patches": 12,
+        "lora_first_block": 11,
+    }
     changes |= {"initial_head": str(WEIGHTS / "mini/prior"), "sources": [{"location": str(folder)}]}
+    changes |= {"output_dir": "unused", "dataloader_num_workers": 0, "checkpointing_steps": 1, "report_to": None}
+    changes["checkpoints_total_limit"] = None
     return read_config(CONFIGS / "mini.yaml", PriorRecipe, changes)
 
 
 @pytest.mark.parametrize("name", ["mini", "large"])
 def test_a_config_describes_its_bundled_prior(name):
-    recipe = read_config(CONFIGS / f"{name}.yaml", PriorRecipe)
+    recipe = read_config(CONFIGS / f"{name}.yaml", PriorRecipe, {"output_dir": "unused"})
     bundled = json.loads((WEIGHTS / name / "prior/config.json").read_text())
     assert bundled["backbone_source"] == recipe.backbone.model_dump(exclude={"size"})
     assert bundled["backbone_lora_rank"] == recipe.lora_rank
@@ -51,7 +59,7 @@ def test_a_config_describes_its_bundled_prior(name):
 
 
 @torch.no_grad()
-def test_a_trainee_starts_as_its_prior_and_is_stored_as_it_was_trained(recipe, tmp_path):
+def test_a_prior_with_a_lora_starts_as_its_prior_and_is_stored_as_it_was_trained(recipe, tmp_path):
     torch.manual_seed(0)
     image = torch.tensor(np.array(apdepth.read_image(ROOT / "examples/cat.jpg").resize((56, 42))))[None]
 
@@ -60,7 +68,7 @@ def test_a_trainee_starts_as_its_prior_and_is_stored_as_it_was_trained(recipe, t
 
     prior = starting_prior(recipe)
     before = disparity(prior)
-    model = Trainee(prior, recipe, [image])
+    model = PriorWithLora(prior, recipe, [image])
     assert_allclose(model(image).relu(), before, atol=0.01 * before.std())
     for name, weight in model.named_parameters():
         weight += 0.2 * torch.randn_like(weight) * ("lora_B" in name)
@@ -74,22 +82,11 @@ def test_a_trainee_starts_as_its_prior_and_is_stored_as_it_was_trained(recipe, t
         save_head(prior, tmp_path)
 
 
-def test_a_resumed_run_equals_an_unbroken_one(recipe, tmp_path, monkeypatch):
-    train, cpu = runpy.run_path(str(ROOT / "training/train_prior.py"))["train"], torch.device("cpu")
-    monkeypatch.setattr("apdepth.training.mini.optimizer._SAVE_EVERY", 1)
-    train(recipe, tmp_path / "whole", cpu, workers=0)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        save = ResumableMuon._save
-
-        def save_and_stop(optimizer):
-            save(optimizer)
-            raise KeyboardInterrupt
-
-        patch.setattr(ResumableMuon, "_save", save_and_stop)
-        train(recipe, tmp_path / "broken", cpu, workers=0)
-    learned = load_file(tmp_path / "broken/checkpoint-1/model.safetensors")
-    assert all("lora_" in key for key in learned if "backbone" in key)
-    train(recipe, tmp_path / "broken", cpu, workers=0)
+def test_a_resumed_run_equals_an_unbroken_one(recipe, tmp_path):
+    checkpoint = tmp_path / "whole/checkpoint-1"
+    train(Run(recipe.model_copy(update={"output_dir": tmp_path / "whole"})))
+    assert all("lora_" in key for key in load_file(checkpoint / "model.safetensors") if "backbone" in key)
+    train(Run(recipe.model_copy(update={"output_dir": tmp_path / "broken", "resume_from_checkpoint": checkpoint})))
     assert (tmp_path / "whole/head.safetensors").read_bytes() == (tmp_path / "broken/head.safetensors").read_bytes()
 
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from apdepth.training.mixture import Draw, Mixture
 from apdepth.training.mono.datasets import open_data
 from apdepth.training.mono.recipe import TrainingSet
 from apdepth.training.mono.targets import normalize_depth, quantile_range, range_fitted_to_prior
 from apdepth.training.mono.toy_scenes import toy_scenes
 from apdepth.training.mono.views import Samples, make_view
+from apdepth.training.sampler import MixtureSampler, SampleIndex
 from tests.data.layouts import hypersim, vkitti
 from tests.losses.goldens import ARRAYS, tensor
 from tests.training.runs import recipe
@@ -19,12 +19,12 @@ def take(mixture, count):
     return list(islice(mixture, count))
 
 
-def test_the_mixture_keeps_its_shares_and_draws_without_replacement():
-    batches = take(Mixture([101, 7], [0.9, 0.1], 2, seed=0), 5000)
-    assert all(len(batch) == 2 and batch[0].source == batch[1].source for batch in batches)
-    assert np.mean([batch[0].source for batch in batches]) == pytest.approx(0.1, abs=0.015)
+def test_the_sampler_keeps_its_shares_and_draws_without_replacement():
+    batches = take(MixtureSampler([101, 7], [0.9, 0.1], 2, seed=0), 5000)
+    assert all(len(batch) == 2 and batch[0].dataset == batch[1].dataset for batch in batches)
+    assert np.mean([batch[0].dataset for batch in batches]) == pytest.approx(0.1, abs=0.015)
     for source, whole_batches in enumerate([100, 6]):
-        rows = [draw.row for batch in batches for draw in batch if draw.source == source]
+        rows = [index.row for batch in batches for index in batch if index.dataset == source]
         passes = [tuple(rows[start : start + whole_batches]) for start in range(0, 5 * whole_batches, whole_batches)]
         assert all(len(set(one)) == whole_batches for one in passes) and len(set(passes)) == 5
 
@@ -34,15 +34,15 @@ def test_any_shard_from_any_point_is_part_of_one_stream(seed):
     draw = np.random.default_rng(seed)
     settings = draw.integers(1, 20, 3).tolist(), draw.random(3).tolist(), int(draw.integers(1, 5))
     first, stride = int(draw.integers(1500)), int(draw.integers(1, 5))
-    whole = take(Mixture(*settings, seed), 1800)
-    assert take(Mixture(*settings, seed, first, stride), 50) == whole[first::stride][:50]
-    assert take(Mixture(*settings, seed + 1), 1800) != whole
+    whole = take(MixtureSampler(*settings, seed), 1800)
+    assert take(MixtureSampler(*settings, seed, first, stride), 50) == whole[first::stride][:50]
+    assert take(MixtureSampler(*settings, seed + 1), 1800) != whole
 
 
-def test_normalisation_golden():
-    depth_range = quantile_range(ARRAYS["normalize.depth"], ARRAYS["normalize.valid"], 0.02)
-    target = normalize_depth(tensor("normalize.depth"), torch.tensor(False), depth_range)
-    torch.testing.assert_close(target, tensor("normalize.out"))
+def test_normalization_golden():
+    depth_range = quantile_range(ARRAYS["normalise.depth"], ARRAYS["normalise.valid"], 0.02)
+    target = normalize_depth(tensor("normalise.depth"), torch.tensor(False), depth_range)
+    torch.testing.assert_close(target, tensor("normalise.out"))
 
 
 @pytest.mark.parametrize("index", [0, 1])
@@ -78,12 +78,12 @@ def test_a_view_has_the_size_at_which_the_model_predicts(resolution, size):
 
 
 @pytest.mark.parametrize(("random_flip", "share"), [(True, 0.5), (False, 0)])
-def test_flips_follow_from_the_draw_alone(random_flip, share):
+def test_flips_follow_from_the_index_alone(random_flip, share):
     rows = toy_scenes("train")
     samples = Samples([rows], recipe(random_flip=random_flip), None)
 
     def flips():
-        views = (samples[Draw(0, 0, visit, seed=1)].view for visit in range(200))
+        views = (samples[SampleIndex(0, 0, epoch, seed=1)].view for epoch in range(200))
         return [not np.array_equal(view.depth[0, 0], rows[0]["depth"]) for view in views]
 
     assert flips() == flips() and np.mean(flips()) == pytest.approx(share, abs=share / 5)
@@ -96,6 +96,6 @@ def test_the_published_sets_come_at_their_published_sizes(tmp_path, monkeypatch)
     vkitti(tmp_path / "data/vkitti")
     config = recipe("far", validation_sets=[])
     samples = Samples(open_data(config).training, config, None)
-    rooms, streets = (samples[Draw(source, 0, 0, seed=0)].view for source in (0, 1))
+    rooms, streets = (samples[SampleIndex(source, 0, 0, seed=0)].view for source in (0, 1))
     assert rooms.image.shape == (1, 3, 480, 640) and not rooms.far.any()
     assert streets.image.shape == (1, 3, 352, 1216) and streets.far[..., :18, :].all()

@@ -5,12 +5,11 @@ from numpy.testing import assert_allclose
 
 import apdepth
 from apdepth.data.rendering.export import export_scenes
-from apdepth.losses.slopes import slope_loss
 from apdepth.mono.outlines import outline_share
-from apdepth.training.mini.examples import ExampleSource
-from apdepth.training.mini.flaws import degrade, fill_holes, sharpened_estimate, soften
-from apdepth.training.mini.patches import PatchSampler
-from apdepth.training.mini.sharpener import Sharpener
+from training.mini.degradation import degrade, fill_holes, sharpened_estimate, soften
+from training.mini.examples import ExampleSource
+from training.mini.patches import PatchSampler
+from training.mini.sharpener import Sharpener, slope_loss
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +68,7 @@ def test_a_trained_unet_trains_on_unchanged_and_finishes_as_it_was_trained(scene
         np.random.default_rng(0), 8, 32
     )
     pipeline = apdepth.load(device="cpu", tuned=False)
-    before = 2 * pipeline.refine(patches.flawed, patches.photo) - 1
+    before = 2 * pipeline.refine(patches.degraded, patches.photo) - 1
     model = Sharpener(pipeline, patches)
     assert_allclose(model(patches)[0].clamp(-1, 1), before, atol=1e-3)
     for weight in model.unet.conv_in.parameters():
@@ -77,7 +76,7 @@ def test_a_trained_unet_trains_on_unchanged_and_finishes_as_it_was_trained(scene
     trained = model(patches)[0].clamp(-1, 1)
     assert (trained - before).abs().max() > 0.05
     model.finish()
-    assert_allclose(2 * pipeline.refine(patches.flawed, patches.photo) - 1, trained, atol=1e-3)
+    assert_allclose(2 * pipeline.refine(patches.degraded, patches.photo) - 1, trained, atol=1e-3)
 
 
 def test_speckle_costs_more_slope_than_a_shift_of_the_same_size():

@@ -1,10 +1,11 @@
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from apdepth.training.config import read_config
-from apdepth.training.stages import Stages
+from training.reproduce import Stages
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = """
@@ -52,8 +53,8 @@ def test_what_other_settings_made_is_neither_used_nor_overwritten(stages):
 def test_a_bundled_recipe_makes_each_folder_before_it_reads_it(recipe):
     made = {"data/train/mono", "data/train/stereo", "data/unlabelled"}
     for stage in read_config(recipe, Stages).stages:
-        script, *words = stage.run.split()
-        assert (ROOT / script).is_file()
+        script, *words = stage.run.removeprefix("-m ").split()
+        assert (ROOT / script).is_file() or find_spec(script)
         settings = [read_config(ROOT / word, dict) for word in words if word.endswith(".yaml")]
         for config in settings:
             words += [source["location"] for key in ("sources", "train_sets") for source in config.get(key, [])]

@@ -8,8 +8,9 @@ validation_sets:
   - {name: kitti, location: ./data/kitti/kitti_sampled_val_800.tar, source: kitti, split: val_small}
   - {name: hypersim, location: ./data/hypersim, source: hypersim, split: val_small}
 checked_samples: 200
-normalisation: quantile
+normalization: quantile
 latent_cache_dir: output/latent_cache
+latent_cache_gigabytes: 50
 dataloader_num_workers: 8
 
 seed: 2024

@@ -49,15 +49,16 @@ class BatchMaker:
         self.pipeline, self.recipe, self.cell = pipeline, recipe, pipeline.vae_scale_factor
         self.device = pipeline.device
         prior_gives_depth = pipeline.config.prior_output_scaling == "depth"
-        if recipe.normalisation == "prior" and not prior_gives_depth:
-            raise InputError("This model's prior gives raw disparity, so the normalisation must be `quantile`.")
-        self.fits_prior = prior_gives_depth and recipe.normalisation != "quantile"
+        if recipe.normalization == "prior" and not prior_gives_depth:
+            raise InputError("This model's prior gives raw disparity, so the normalization must be `quantile`.")
+        self.fits_prior = prior_gives_depth and recipe.normalization != "quantile"
         self.bfloat16 = mixed_precision == "bf16"  # Raw disparity can overflow float16, so that stays float32.
 
     @cached_property
     def cache(self) -> LatentCache | None:
-        folder, settings = self.recipe.latent_cache_dir, (self.fits_prior, self.bfloat16, self.device.type)
-        return LatentCache(folder, self.pipeline, settings) if folder else None
+        folder, max_bytes = self.recipe.latent_cache_dir, self.recipe.latent_cache_gigabytes * 1e9
+        settings = self.fits_prior, self.bfloat16, self.device.type
+        return LatentCache(folder, max_bytes, self.pipeline, settings) if folder else None
 
     @torch.no_grad()
     def __call__(self, samples: Sequence[Sample], prior_maps: Sequence[Tensor] = ()) -> list[Batch]:

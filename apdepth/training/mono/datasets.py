@@ -14,10 +14,11 @@ from apdepth.data.decoding import typical_value
 from apdepth.errors import InputError, some_of
 from apdepth.training.fingerprints import fingerprint
 from apdepth.training.mono.label_outlines import are_sharp, count_outlines
-from apdepth.training.mono.recipe import DataSet, Recipe, ValidationSet
+from apdepth.training.mono.recipe import DepthDatasetConfig, Recipe, ValidationSet
 from apdepth.training.mono.targets import MIN_VALID_PIXELS, quantile_range
 from apdepth.training.mono.toy_scenes import TOY_LOCATION, toy_scenes
-from apdepth.training.mono.views import Row
+from apdepth.training.sampler import evenly_spaced
+from apdepth.training.validation import Row
 
 
 @dataclass(frozen=True)
@@ -63,18 +64,13 @@ def open_data(recipe: Recipe) -> RecipeData:
     )
 
 
-def open_set(dataset: DataSet) -> Sequence[Row]:
+def open_set(dataset: DepthDatasetConfig) -> Sequence[Row]:
     if dataset.location == TOY_LOCATION:
         return toy_scenes(dataset.split)
-    return load_depth_dataset(**dataset.model_dump(include=set(DataSet.model_fields)))
+    return load_depth_dataset(**dataset.model_dump(include=set(DepthDatasetConfig.model_fields)))
 
 
-def evenly_spaced(length: int, count: int | None) -> list[int]:
-    """Up to `count` indices, both ends included. `None` gives all."""
-    return np.linspace(0, length - 1, min(count or length, length)).astype(int).tolist()
-
-
-def _check(dataset: DataSet, rows: Sequence[Row], recipe: Recipe) -> _Findings:
+def _check(dataset: DepthDatasetConfig, rows: Sequence[Row], recipe: Recipe) -> _Findings:
     """Reading a row raises if a file is damaged, if sizes differ or if the units are implausible."""
     digests, outlines = {}, []
 
@@ -83,7 +79,7 @@ def _check(dataset: DataSet, rows: Sequence[Row], recipe: Recipe) -> _Findings:
         depth, valid = row["depth"], row["valid"]
         digests[index] = row["id"], *(fingerprint(torch.from_numpy(pixels)) for pixels in (row["image"], depth))
         outlines.append(count_outlines(depth, valid))
-        usable = quantile_range(depth, valid, recipe.normalisation_quantile) is not None
+        usable = quantile_range(depth, valid, recipe.normalization_quantile) is not None
         return usable, valid.mean(), row["far"].mean(), typical_value(depth, valid) or np.nan, *depth.shape
 
     indices = evenly_spaced(len(rows), recipe.checked_samples)

@@ -7,7 +7,9 @@ from pydantic import model_validator as validator
 
 from apdepth.errors import InputError
 from apdepth.losses.sdwt_settings import SdwtSettings
-from apdepth.training.run_config import AnyCase, LocalPath, RunConfig, Settings
+from apdepth.training.config import Settings
+from apdepth.training.data_config import DataConfig, DatasetConfig, ForTraining, ForValidation
+from apdepth.training.run_config import AnyCase, LocalPath, RunConfig
 
 
 def _as_pair(value: Any) -> Any:
@@ -37,19 +39,13 @@ class LossWeights(Settings):
     edge_loss: Weight = (0, 0)
 
 
-class DataSet(Settings):
+class DepthDatasetConfig(DatasetConfig):
     """The arguments of `load_depth_dataset`."""
 
-    location: str
-    source: str | None = None
-    split: str | None = None
-    split_list: str | None = None
-    only_sources: list[str] | None = None
     depth_scale: PositiveFloat | None = None
 
 
-class TrainingSet(DataSet):
-    probability: PositiveFloat | None = None
+class TrainingSet(DepthDatasetConfig, ForTraining):
     size: Size = None
     resolution: NonNegativeInt | None = None
     image_resampling: Annotated[Literal["bilinear", "bicubic", "nearest"], AnyCase] = "bilinear"
@@ -61,15 +57,17 @@ class TrainingSet(DataSet):
         return self
 
 
-class ValidationSet(DataSet):
-    name: Annotated[str, Field(pattern=r"^[\w.-]+$")] = "validation"
-    max_samples: PositiveInt | None = None
+class ValidationSet(DepthDatasetConfig, ForValidation):
+    pass
 
 
-class Recipe(RunConfig):
+class Recipe(DataConfig[TrainingSet, ValidationSet]):
+    FOR_ALL_OWN_DATA = ("depth_scale", "only_sources")
+    FOR_OWN_TRAINING_DATA = ("resolution",)
     # The folders may move, since the data itself is compared.
     FREE_ON_RESUME: ClassVar[frozenset[str]] = RunConfig.FREE_ON_RESUME.union(
-        ["gradient_checkpointing", "latent_cache_dir", "train_data_dir", "validation_data_dir"]
+        ["gradient_checkpointing", "latent_cache_dir", "latent_cache_gigabytes"],
+        ["train_data_dir", "validation_data_dir"],
     )
 
     pretrained_model_name_or_path: str = "mini"
@@ -79,22 +77,8 @@ class Recipe(RunConfig):
     start: Annotated[Literal["stable_diffusion", "trained"], AnyCase] = "trained"
     """What the recipe is meant to start from: stable_diffusion or trained. The other kind is refused."""
 
-    train_sets: tuple[TrainingSet, ...] = ()
-    validation_sets: tuple[ValidationSet, ...] = ()
-    train_data_dir: str | None = None
-    """A folder of your images and depth maps. It replaces the config's train_sets and validation_sets."""
-    dataset_name: str | None = None
-    """The same, as a Hub id."""
-    train_split: str | None = None
-    """The split of that data to train on (unset: a folder whole, or the `train` split of a Hub id)."""
-    validation_split: str | None = None
-    """The split of that data, or of validation_data_dir, to validate on."""
-    validation_data_dir: str | None = None
-    """A folder of held-out images and depth maps. It replaces the config's validation_sets."""
     depth_scale: PositiveFloat | None = None
     """Stored units per meter in your data, such as 1000 for millimeters."""
-    only_sources: list[str] | None = None
-    """Use only the rows of your data that have one of these sources."""
     resolution: NonNegativeInt | None = None
     """The longer side at which your data is trained. 0 keeps each size (unset: as the model predicts)."""
     checked_samples: PositiveInt | None = None
@@ -104,12 +88,14 @@ class Recipe(RunConfig):
     """Mirror half of the samples."""
     crop_size: Size = None
     """Train on random crops of this height and width, cut from the encodings of whole images."""
-    normalisation: Annotated[Literal["quantile", "prior"] | None, AnyCase] = None
+    normalization: Annotated[Literal["quantile", "prior"] | None, AnyCase] = None
     """What sets the target's scale and shift: quantile or prior (unset: prior, where its map is depth)."""
-    normalisation_quantile: Annotated[float, Field(ge=0, lt=0.5)] = 0.02
+    normalization_quantile: Annotated[float, Field(ge=0, lt=0.5)] = 0.02
     """The share of valid depth that is clipped at each end."""
     latent_cache_dir: LocalPath | None = None
     """Where frozen encodings are kept. Runs can share it."""
+    latent_cache_gigabytes: PositiveFloat = 10
+    """The most that this folder may hold."""
 
     adapt_prior: bool = False
     """Train the prior too, if it descends from that of mini or large."""
@@ -123,8 +109,6 @@ class Recipe(RunConfig):
     """The step from which the VAE's decoder trains (unset: never)."""
     decoder_learning_rate: PositiveFloat = 3e-6
     """The decoder's rate, under the same schedule."""
-    optimizer: Annotated[Literal["adam", "muon"], AnyCase] = "adam"
-    """adam, or muon, which trains a small U-Net from scratch in fewer steps."""
     lora_rank: PositiveInt | None = None
     """Train a LoRA of this rank in place of the networks' own weights."""
     lora_alpha: PositiveFloat | None = None
@@ -132,23 +116,9 @@ class Recipe(RunConfig):
     gradient_checkpointing: bool = False
     """Recompute activations, to save memory."""
 
-    @validator(mode="after")
-    def _check_combinations(self) -> Self:
-        pairs = dict(self.loss_weights)
-        own_data = self.train_data_dir or self.dataset_name
-        trains_decoder = self.decoder_start_step is not None
-        names = [one.name for one in self.validation_sets]
-        shared = [] if self.validation_data_dir else ["validation_split", "depth_scale", "only_sources"]
-        stray = [name for name in ["train_split", "resolution", *shared] if getattr(self, name) is not None]
-        refusals = {
-            "give train_data_dir or dataset_name, not both.": self.train_data_dir and self.dataset_name,
-            "there is no training data. Pass --train_data_dir or --dataset_name.": not (own_data or self.train_sets),
-            f"{' and '.join(stray)} would have no effect without train_data_dir or dataset_name. In train_sets and "
-            "validation_sets, each set has its own.": stray and not own_data,
-            "give a probability to every one of train_sets, or to none.": (
-                len({one.probability is None for one in self.train_sets}) > 1
-            ),
-            "each of validation_sets needs a name of its own.": len(set(names)) < len(names),
+    def refusals(self) -> dict[str, Any]:
+        pairs, trains_decoder = dict(self.loss_weights), self.decoder_start_step is not None
+        return super().refusals() | {
             "a loss weight with two values needs loss_ramp.": (
                 not self.loss_ramp and any(before != after for before, after in pairs.values())
             ),
@@ -166,32 +136,10 @@ class Recipe(RunConfig):
             "this recipe starts from Stable Diffusion, so it takes no init_checkpoint. Use finetune.yaml, or pass "
             "--start trained.": self.start == "stable_diffusion" and self.init_checkpoint,
         }
-        for message, applies in refusals.items():
-            if applies:
-                raise InputError(message)
-        return self
 
     @property
     def aligns_features(self) -> bool:
         return any(self.loss_weights.alignment_loss)
-
-    @property
-    def training_data(self) -> tuple[TrainingSet, ...]:
-        if not (location := self.train_data_dir or self.dataset_name):
-            return self.train_sets
-        split = self.train_split or ("train" if self.dataset_name else None)
-        return (TrainingSet(location=location, split=split, resolution=self.resolution, **self._own_data_options),)
-
-    @property
-    def validation_data(self) -> tuple[ValidationSet, ...]:
-        own_data = self.train_data_dir or self.dataset_name
-        if location := self.validation_data_dir or (own_data if self.validation_split else None):
-            return (ValidationSet(location=location, split=self.validation_split, **self._own_data_options),)
-        return () if own_data else self.validation_sets
-
-    @property
-    def _own_data_options(self) -> dict[str, Any]:
-        return {"depth_scale": self.depth_scale, "only_sources": self.only_sources}
 
     def weights_at(self, step: int) -> dict[str, float]:
         """The terms that count after `step` completed updates, with their weights."""

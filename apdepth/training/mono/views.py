@@ -1,8 +1,7 @@
-"""A row of a dataset as training sees it: mirrored, measured for normalisation and resized."""
+"""A row of a dataset as training sees it: mirrored, measured for normalization and resized."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,11 +9,10 @@ from torch import Tensor
 
 from apdepth.errors import InputError
 from apdepth.mono.image_processor import processing_size, resize
-from apdepth.training.mixture import Draw
 from apdepth.training.mono.recipe import Recipe, TrainingSet
 from apdepth.training.mono.targets import DepthRange, quantile_range
-
-Row = Mapping[str, Any]
+from apdepth.training.sampler import SampleIndex
+from apdepth.training.validation import Row
 
 
 @dataclass(frozen=True)
@@ -71,22 +69,22 @@ def make_view(
 
 @dataclass(frozen=True)
 class Samples(torch.utils.data.Dataset[Sample]):
-    """Reads what a `Mixture` draws. An unusable row gives way to a random one of the same set."""
+    """The samples that a `MixtureSampler` indexes. An unusable row gives way to a random one of the same set."""
 
     sets: Sequence[Sequence[Row]]
     recipe: Recipe
     default_resolution: int | None
 
-    def __getitem__(self, draw: Draw) -> Sample:
-        rows, dataset, generator = self.sets[draw.source], self.recipe.training_data[draw.source], draw.generator()
+    def __getitem__(self, index: SampleIndex) -> Sample:
+        rows, dataset, generator = self.sets[index.dataset], self.recipe.training_data[index.dataset], index.generator()
         coin, down, across = generator.random(3).tolist()
         flip = self.recipe.random_flip and coin < 0.5
 
         def candidates() -> Iterator[int]:
-            yield draw.row
-            yield from (row for row in generator.permutation(len(rows)).tolist() if row != draw.row)
+            yield index.row
+            yield from (row for row in generator.permutation(len(rows)).tolist() if row != index.row)
 
         for skipped, row in enumerate(candidates()):
-            if view := make_view(rows[row], dataset, self.recipe.normalisation_quantile, flip, self.default_resolution):
+            if view := make_view(rows[row], dataset, self.recipe.normalization_quantile, flip, self.default_resolution):
                 return Sample(view, (down, across), skipped)
         raise InputError(f"No sample of {dataset.location} has usable depth.")

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from apdepth.errors import InputError
 from apdepth.stereo.modeling_stereo import Pyramid
-from apdepth.training.run_config import Settings
+from apdepth.training.config import Settings
 from apdepth.training.stereo import colors
 
 Frames = dict[str, Tensor]
@@ -111,12 +111,12 @@ class AugUndo(Settings):
     Each sample has its own draws, which all of its frames share. Only the noise differs between frames.
 
     Attributes:
-        brightness, contrast, gamma, hue, saturation: Ranges, or `None`. Each applies with `colour_probability`.
+        brightness, contrast, gamma, hue, saturation: Ranges, or `None`. Each applies with `color_probability`.
         noisy_views: Which camera gets the noise, whose standard deviation is `noise`.
         max_shift: The longest horizontal shift, as a share of the width.
     """
 
-    colour_probability: Probability = 0.5
+    color_probability: Probability = 0.5
     brightness: Factors | None = (0.8, 1.2)
     contrast: Factors | None = (0.8, 1.2)
     gamma: Factors | None = None
@@ -159,7 +159,7 @@ class AugUndo(Settings):
 
         for name in ("brightness", "contrast", "gamma", "hue", "saturation"):
             if span := getattr(self, name):
-                frames = change(getattr(colors, name), self.colour_probability, uniform(*span))
+                frames = change(getattr(colors, name), self.color_probability, uniform(*span))
         sizes = like.new_tensor(self.blur_sizes)[uniform(0, len(self.blur_sizes)).long()]
         frames = change(colors.blur, self.blur_probability, uniform(*self.blur_sigma), sizes)
 

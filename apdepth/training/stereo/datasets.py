@@ -4,7 +4,6 @@ import pkgutil
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,10 +15,10 @@ from apdepth.stereo import StereoConfig
 from apdepth.stereo.pair_survey import survey_pair, working_scale
 from apdepth.training.fingerprints import fingerprint
 from apdepth.training.stereo.predictions import Needs
-from apdepth.training.stereo.recipe import PairSet, StereoRecipe
+from apdepth.training.stereo.recipe import StereoDatasetConfig, StereoRecipe, ValidationSet
 from apdepth.training.stereo.toy_pairs import TOY_LOCATION, toy_pairs
+from apdepth.training.validation import Row
 
-Row = dict[str, Any]
 CAMERA_FIELDS = ("fx", "fy", "cx", "cy")
 
 
@@ -34,7 +33,7 @@ class TrainingPairs:
 @dataclass(frozen=True)
 class StereoData:
     training: list[TrainingPairs]
-    validation: dict[str, Sequence[Row]]
+    validation: list[tuple[ValidationSet, Sequence[Row]]]
     fingerprint: str
     """Of the training sets' lengths and their checked pairs."""
 
@@ -55,17 +54,18 @@ def require_fields(row: Row, needs: Needs) -> None:
         )
 
 
-def _open(pair_set: PairSet) -> Sequence[Row]:
-    options = pair_set.model_dump(include=set(PairSet.model_fields) - {"location", "loader"}, exclude_none=True)
-    if pair_set.loader is None:
-        is_toy = pair_set.location == TOY_LOCATION
-        return toy_pairs(pair_set.split) if is_toy else load_stereo_dataset(pair_set.location, **options)
+def _open(dataset: StereoDatasetConfig) -> Sequence[Row]:
+    arguments = set(StereoDatasetConfig.model_fields) - {"location", "loader"}
+    options = dataset.model_dump(include=arguments, exclude_none=True)
+    if dataset.loader is None:
+        is_toy = dataset.location == TOY_LOCATION
+        return toy_pairs(dataset.split) if is_toy else load_stereo_dataset(dataset.location, **options)
     try:
-        loader = pkgutil.resolve_name(pair_set.loader)
+        loader = pkgutil.resolve_name(dataset.loader)
     except (ImportError, AttributeError) as error:
-        raise InputError(f"Cannot import the loader {pair_set.loader}: {error}. Is it on PYTHONPATH?") from error
-    if not len(rows := loader(pair_set.location, **options)):
-        raise InputError(f"{pair_set.loader} found no pairs in {pair_set.location}.")
+        raise InputError(f"Cannot import the loader {dataset.loader}: {error}. Is it on PYTHONPATH?") from error
+    if not len(rows := loader(dataset.location, **options)):
+        raise InputError(f"{dataset.loader} found no pairs in {dataset.location}.")
     return rows
 
 
@@ -90,16 +90,16 @@ def _digest(row: Row) -> str:
 
 def open_data(recipe: StereoRecipe, config: StereoConfig) -> StereoData:
     needs, training, trained_on = recipe.objective.needs, [], set()
-    for pair_set in recipe.training_data:
-        rows = _open(pair_set)
+    for dataset in recipe.training_data:
+        rows = _open(dataset)
         require_fields(rows[0], needs)
         count = min(recipe.checked_samples, len(rows))
         checked = [rows[index * len(rows) // count] for index in range(count)]
         trained_on |= set(map(_digest, checked))
-        largest = _survey(pair_set.location, checked, needs, config)
-        training.append(TrainingPairs(rows, pair_set.probability or len(rows), largest))
-    validation = {pair_set.name: _open(pair_set) for pair_set in recipe.validation_data}
-    for name, rows in validation.items():
+        largest = _survey(dataset.location, checked, needs, config)
+        training.append(TrainingPairs(rows, dataset.probability or len(rows), largest))
+    validation = [(dataset, _open(dataset)) for dataset in recipe.validation_data]
+    for held_out, rows in validation:
         if shared := next((row["id"] for row in rows if _digest(row) in trained_on), None):
-            raise InputError(f"Validation must be held out, but {shared} of {name} is also trained on.")
+            raise InputError(f"Validation must be held out, but {shared} of {held_out.name} is also trained on.")
     return StereoData(training, validation, fingerprint([len(pairs.rows) for pairs in training], sorted(trained_on)))

@@ -10,7 +10,7 @@ from apdepth.losses import bridgedepthflow, unos
 from apdepth.losses.disparity_labels import disparity_error, level_cross_entropy
 from apdepth.losses.photometric import Terms, weigh
 from apdepth.stereo import StereoConfig
-from apdepth.training.run_config import Settings
+from apdepth.training.config import Settings
 from apdepth.training.stereo.predictions import Needs, Predictions
 
 Batch = dict[str, Tensor]

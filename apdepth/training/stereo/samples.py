@@ -12,12 +12,13 @@ from apdepth.errors import InputError
 from apdepth.stereo import StereoConfig
 from apdepth.stereo.pair_survey import working_scale
 from apdepth.stereo.stereo_ops import resize_view
-from apdepth.training.mixture import Draw
+from apdepth.training.sampler import SampleIndex
 from apdepth.training.stereo import colors
 from apdepth.training.stereo.augundo import OTHER_CAMERA
-from apdepth.training.stereo.datasets import CAMERA_FIELDS, Row, TrainingPairs, labels_of, require_fields
+from apdepth.training.stereo.datasets import CAMERA_FIELDS, TrainingPairs, labels_of, require_fields
 from apdepth.training.stereo.objectives import Batch
 from apdepth.training.stereo.recipe import StereoRecipe
+from apdepth.training.validation import Row
 
 _CACHED_PIXELS = 40_000_000
 """A set up to this size is decoded only once."""
@@ -55,7 +56,7 @@ def _paste_near_object(rng: Generator, frames: Batch, labels: Tensor, max_dispar
 
 
 class Samples(torch.utils.data.Dataset[Batch]):
-    """A sample depends on its draw alone, so a resumed run repeats an unbroken one."""
+    """A sample depends on its index alone, so a resumed run repeats an unbroken one."""
 
     def __init__(self, sets: Sequence[TrainingPairs], recipe: StereoRecipe, config: StereoConfig) -> None:
         if not (size := recipe.crop_size or config.image_size):
@@ -68,20 +69,20 @@ class Samples(torch.utils.data.Dataset[Batch]):
         self.needs = recipe.objective.needs
         self._cache: dict[tuple[int, int], Row] = {}
 
-    def _row(self, draw: Draw) -> Row:
-        rows = self.sets[draw.source].rows
-        if (row := self._cache.get((draw.source, draw.row))) is None:
-            row = rows[draw.row]
+    def _row(self, index: SampleIndex) -> Row:
+        rows = self.sets[index.dataset].rows
+        if (row := self._cache.get((index.dataset, index.row))) is None:
+            row = rows[index.row]
             require_fields(row, self.needs)
             if len(rows) * row["left"][..., 0].size <= _CACHED_PIXELS:
-                self._cache[draw.source, draw.row] = row
+                self._cache[index.dataset, index.row] = row
         return row
 
-    def _window(self, rng: Generator, draw: Draw, shape: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+    def _window(self, rng: Generator, index: SampleIndex, shape: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
         """The (top, left) and (height, width) to cut out."""
         if not self.recipe.crop_size:
             return np.stack([(0, 0), shape])
-        scale = working_scale(self.config, (shape[1], shape[0]), self.sets[draw.source].max_disparity)
+        scale = working_scale(self.config, (shape[1], shape[0]), self.sets[index.dataset].max_disparity)
         scale = max(scale * np.exp(rng.uniform(*np.log(self.recipe.zoom))), *(self.size / shape))
         extent = np.minimum((self.size / scale).round().astype(int), shape)
         center = rng.integers(shape)
@@ -97,11 +98,11 @@ class Samples(torch.utils.data.Dataset[Batch]):
         span = max(reach - known.max(), 0) if rng.random() < 0.4 else 1 - max(known.min(), 1)
         return int(np.clip(rng.random() * span, *room))
 
-    def __getitem__(self, draw: Draw) -> Batch:
-        rng, row, plain = draw.generator(), self._row(draw), self.recipe.augmentation
+    def __getitem__(self, index: SampleIndex) -> Batch:
+        rng, row, plain = index.generator(), self._row(index), self.recipe.augmentation
         shape = np.array(row["left"].shape[:2])
         labels = labels_of(row) if self.needs.labels else None
-        (top, left), (height, width) = self._window(rng, draw, shape, labels)
+        (top, left), (height, width) = self._window(rng, index, shape, labels)
         y_scale, x_scale = self.size / (height, width)
         extras, offset = {}, 0
         if labels is not None:
@@ -121,7 +122,7 @@ class Samples(torch.utils.data.Dataset[Batch]):
             frames[name] = resize_view(cut / 255, self.size.tolist()).contiguous()
         if mirrored:
             frames = {name: frame.flip(-1) for name, frame in frames.items()}
-        if rng.random() < plain.colour:
+        if rng.random() < plain.color:
             power, gains = rng.uniform(0.8, 1.2), rng.uniform(0.5, 2) * rng.uniform(0.8, 1.2, 3)
             frames = {name: _recolored(frame, power, gains) for name, frame in frames.items()}
         if plain.paste and rng.random() < plain.paste:

@@ -3,7 +3,7 @@
 stages:
   - run: datasets_scripts/render_scenes.py --photos data/unlabelled --count 5482 --seed 6
     output_dir: data/rendered
-  - run: training/train_prior.py --config training/configs/prior/large.yaml
+  - run: -m training.mini.train_prior --config training/configs/prior/large.yaml --resume_from_checkpoint latest
     output_dir: output/large/prior
-  - run: pipelines/bundle_mini.py large --prior output/large/prior
+  - run: -m training.mini.bundle large --prior output/large/prior
     output_dir: output/large/bundle

@@ -1,12 +1,13 @@
-steps: 11500
-batch_size: 64
+pretrained_model_name_or_path: output/mini/start
+max_train_steps: 11500
+train_batch_size: 64
 patch_sizes: [64, 96, 64, 160, 96, 256]
 learning_rate: 1.5e-3
 weight_decay: 0.1 # With no real norms, a U-Net whose weights grow turns texture into noise.
 edge_weight: 0.04
 slope_weight: 0.05
 reconstruction_weight: 0.3
-workers: 4
+dataloader_num_workers: 4
 sources:
   # The prior has not seen these, so its errors on them are realistic.
   - {location: data/rendered_unseen, estimated_share: 0.8, restored_contrast: 0.6, weight: 0.8}

@@ -1,9 +1,9 @@
-steps: 2500
-batch_size: 48
+max_train_steps: 2500
+train_batch_size: 48
 patch_size: 48
 learning_rate: 4.0e-3
 photo_weight: 0.4
-workers: 4
+dataloader_num_workers: 4
 sources:
   - {location: data/rendered_unseen, limit: 200, weight: 0.8}
   - location: data/train/stereo

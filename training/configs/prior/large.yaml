@@ -4,13 +4,14 @@ neck_widths: [96, 192, 384, 384]
 fusion_width: 128
 lora_rank: 10
 lora_first_block: 4
-steps: 4102
-batch_size: 12
+max_train_steps: 4102
+train_batch_size: 12
 learning_rate: 1.2e-3
 lora_learning_rate: 4.0e-4
 weight_decay: 0.05
 patch_counts: [700, 1036, 1036, 1400]
 input_patches: 1369
+dataloader_num_workers: 12
 sources:
   - {location: data/rendered, plain_sky: 0.3, weight: 0.64}
   - {location: data/train/mono, only_sources: [nyu_v2], outlines: misplaced, weight: 0.28}

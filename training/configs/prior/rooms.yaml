@@ -1,7 +1,7 @@
 # A quick prior that has seen rooms only: the base of the LoRA example in docs/training.md.
 backbone: {size: small, repo_id: facebook/dinov2-small, revision: ed25f3a31f01632728cabb09d1542f84ab7b0056}
-steps: 300
-batch_size: 4
+max_train_steps: 300
+train_batch_size: 4
 learning_rate: 1.5e-3
 weight_decay: 0.1
 patch_counts: [192, 192, 192, 432]

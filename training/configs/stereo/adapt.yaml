@@ -9,6 +9,6 @@ max_train_steps: 200
 train_batch_size: 1
 learning_rate: 0.0001
 lr_warmup_steps: 10
-lr_schedule: linear
+lr_scheduler: warmup_stable_decay
 max_grad_norm: 1
 checkpoints_total_limit: 2

@@ -1,7 +1,7 @@
 # BridgeDepthFlow with AugUndo. The published run's patch removal is left out: it blanked most of each frame.
 extends: bdf_baseline.yaml
 output_dir: output/stereo/bdf_augundo
-augmentation: {mirror: 0, colour: 0}
+augmentation: {mirror: 0, color: 0}
 augundo:
   brightness: [0.6, 1.4]
   contrast: [0.6, 1.4]

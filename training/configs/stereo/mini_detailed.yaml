@@ -11,7 +11,7 @@ train_sets:
     probability: 0.11
 crop_size: [192, 480]
 zoom: [0.7, 1.4]
-augundo: {saturation: [0.01, 1.6], colour_probability: 0.5, noise_probability: 0.5}
+augundo: {saturation: [0.01, 1.6], color_probability: 0.5, noise_probability: 0.5}
 seed: 3
 max_train_steps: 5300
 train_batch_size: 16

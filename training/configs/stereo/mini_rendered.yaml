@@ -13,7 +13,7 @@ augundo: # Its color operations only.
   contrast: [0.6, 1.3]
   hue: [-0.3, 0.3]
   saturation: [0.2, 1.6]
-  colour_probability: 0.3
+  color_probability: 0.3
   blur_probability: 0.1
   blur_sigma: [0.3, 1.2]
   noise_probability: 0.3
@@ -27,7 +27,7 @@ train_batch_size: 3
 optimizer: muon
 learning_rate: 0.003
 lr_warmup_steps: 30
-lr_schedule: linear
+lr_scheduler: warmup_stable_decay
 max_grad_norm: 1
 mixed_precision: bf16
 checkpoints_total_limit: 2

@@ -18,5 +18,5 @@ max_train_steps: 30
 train_batch_size: 2
 learning_rate: 0.003
 lr_warmup_steps: 2
-lr_schedule: linear
+lr_scheduler: warmup_stable_decay
 checkpointing_steps: 10

@@ -13,8 +13,9 @@ from transformers import DepthAnythingForDepthEstimation
 from apdepth.errors import InputError
 from apdepth.mono.prior_conversion import ARCHITECTURES
 from apdepth.mono.prior_scaling import prior_input
-from apdepth.mono.priors import head_tensors, join_backbone, load_prior
-from apdepth.training.prior.recipe import PriorRecipe
+from apdepth.mono.priors import join_backbone, load_prior
+from training.mini.bundle import head_tensors
+from training.mini.prior_recipe import PriorRecipe
 
 
 def starting_prior(recipe: PriorRecipe) -> DepthAnythingForDepthEstimation:
@@ -62,7 +63,7 @@ def signed_disparity(prior: Any, tokens: Iterable[Tensor], images: Tensor) -> Te
     return head.conv3(head.conv2(features).relu_())[:, 0]
 
 
-class Trainee(torch.nn.Module):
+class PriorWithLora(torch.nn.Module):
     """The tokens are standardized on the batches of images in `sample`. `finish` returns an ordinary prior."""
 
     mean: Tensor

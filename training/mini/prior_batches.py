@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from apdepth.training.mini.views import LabeledImages, labeled_arrays
-from apdepth.training.prior.augmentation import random_view, without_outlines
-from apdepth.training.prior.recipe import PriorRecipe
+from training.mini.augmentation import random_view, without_outlines
+from training.mini.prior_recipe import PriorRecipe
+from training.mini.sources import LabeledImages, labeled_arrays
 
 _PATCH = 14
 _ASPECTS, _ASPECT_SHARES = (4 / 3, 3 / 2, 1, 3 / 4, 3.3), (0.42, 0.2, 0.13, 0.16, 0.09)
@@ -29,7 +29,7 @@ def size_of(patches: int, aspect: float) -> tuple[int, int]:
 
 
 class Batches(torch.utils.data.Dataset[Batch]):
-    """A step's batch depends on the seed and the step alone, so workers and resuming change nothing."""
+    """A batch depends on the seed and its number alone, so workers and resuming change nothing."""
 
     def __init__(self, recipe: PriorRecipe) -> None:
         self.recipe = recipe
@@ -39,13 +39,13 @@ class Batches(torch.utils.data.Dataset[Batch]):
         shapes = np.array([labeled_arrays(rows[0])[1].shape for rows in self.rows])
         self.wide_weights = self.weights * np.where(shapes[:, 1] > _WIDE_ASPECT * shapes[:, 0], _WIDE_BOOST, 1)
 
-    def __getitem__(self, step: int) -> Batch:
-        rng = np.random.default_rng([self.recipe.seed, step])
+    def __getitem__(self, number: int) -> Batch:
+        rng = np.random.default_rng([self.recipe.seed, number])
         aspect = rng.choice(_ASPECTS, p=_ASPECT_SHARES)
         size = size_of(rng.choice(self.recipe.patch_counts), aspect)
         weights = self.wide_weights if aspect > _WIDE_ASPECT else self.weights
         samples = []
-        for index in rng.choice(len(weights), self.recipe.batch_size, p=weights / weights.sum()):
+        for index in rng.choice(len(weights), self.recipe.train_batch_size, p=weights / weights.sum()):
             source, rows = self.recipe.sources[index], self.rows[index]
             image, disparity = labeled_arrays(rows[int(rng.integers(len(rows)))])
             if source.outlines == "misplaced":

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-View = tuple[np.ndarray, np.ndarray]
+Labeled = tuple[np.ndarray, np.ndarray]
 
 _SKY_HUES = [(0.35, 0.55, 1), (0.55, 0.75, 1), (0.9, 0.95, 1), (1, 0.75, 0.6), (1, 1, 1)]
 _OUTLINE_WINDOW, _OUTLINE_STEP = 9, 0.08
@@ -17,7 +17,7 @@ def without_outlines(disparity: np.ndarray) -> np.ndarray:
     return np.where(steps > _OUTLINE_STEP, np.nan, disparity)
 
 
-def cropped(rng: Generator, view: View, size: tuple[int, int]) -> View:
+def cropped(rng: Generator, view: Labeled, size: tuple[int, int]) -> Labeled:
     """A random window, resized to (height, width)."""
     image, disparity = view
     (height, width), aspect = disparity.shape, size[1] / size[0]
@@ -32,7 +32,7 @@ def cropped(rng: Generator, view: View, size: tuple[int, int]) -> View:
     )
 
 
-def rolled(view: View, degrees: float) -> View:
+def rolled(view: Labeled, degrees: float) -> Labeled:
     """Turn the camera about its axis, which leaves depth as it is, and zoom in until the frame is full."""
     height, width = view[1].shape
     angle = np.radians(abs(degrees))
@@ -67,7 +67,7 @@ def _compressed(image: np.ndarray, quality: int) -> np.ndarray:
     return np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR))
 
 
-def random_view(rng: Generator, view: View, size: tuple[int, int], plain_sky: float = 0) -> View:
+def random_view(rng: Generator, view: Labeled, size: tuple[int, int], plain_sky: float = 0) -> Labeled:
     image, disparity = cropped(rng, view, size)
     if rng.random() < 0.2 and size[1] < 2 * size[0]:
         image, disparity = rolled((image, disparity), rng.normal(0, 7))

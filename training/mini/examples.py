@@ -1,4 +1,4 @@
-"""What the U-Net learns from: a photo with a flawed and a sound depth map."""
+"""What the U-Net learns from: a photo with a degraded and a clean depth map."""
 
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
@@ -14,8 +14,8 @@ from apdepth.data.photos import Photos
 from apdepth.mono.image_processor import processing_size, resize
 from apdepth.mono.outlines import log_depth
 from apdepth.mono.prior_scaling import disparity_to_depth
-from apdepth.training.mini.flaws import degrade, fill_holes, sharpened_estimate, soften
-from apdepth.training.mini.views import LabeledImages, Source
+from training.mini.degradation import degrade, fill_holes, sharpened_estimate, soften
+from training.mini.sources import LabeledImages, SourceConfig
 
 _LONGER_SIDES, _PRIOR_PATCHES = (640, 640, 800), (600, 900, 900, 1300)
 _SOFTENED_SHARE = 0.6
@@ -23,15 +23,15 @@ _SMOOTH_WINDOW, _SMOOTH_RANGE = 11, 0.08
 """On an unlabeled photo, the estimate is right wherever its log depth varies by less than this in such a window."""
 
 
-class ExampleSource(Source):
+class ExampleSource(SourceConfig):
     kind: Literal["depth", "stereo", "photos"] = "depth"  # type: ignore[assignment]
     """On `photos`, which have no labels, the U-Net learns to leave smooth surfaces as the prior gives them."""
     limit: PositiveInt | None = None
     """Use only so many images."""
     repeats: PositiveInt = 1
-    """Each image gives so many examples, with different flaws."""
+    """Each image gives so many examples, with different degradations."""
     estimated_share: float = Field(0, ge=0, le=1)
-    """The examples whose flawed map is the prior's own estimate. In the others it is blurred truth."""
+    """The examples whose degraded map is the prior's own estimate. In the others it is blurred truth."""
     restored_contrast: float = Field(0, ge=0, le=1)
     """See `sharpened_estimate`."""
     exact_slopes: bool = True
@@ -40,9 +40,9 @@ class ExampleSource(Source):
 
 class Example(NamedTuple):
     pixels: Tensor
-    """4xHxW uint8: the photo, and where its sound depth is known."""
+    """4xHxW uint8: the photo, and where its clean depth is known."""
     depths: Tensor
-    """2xHxW in [-1, 1]: flawed and sound."""
+    """2xHxW in [-1, 1]: degraded and clean."""
 
 
 class _Images(torch.utils.data.Dataset[dict[str, Any]]):
@@ -68,7 +68,7 @@ class _Images(torch.utils.data.Dataset[dict[str, Any]]):
         truth = disparity_to_depth(fill_holes(disparity)[None], true_zero=True)[0]
         made |= {"known": ~disparity.isnan(), "truth": truth}
         if rng.random() >= self.source.estimated_share:
-            made["flawed"] = (soften if rng.random() < _SOFTENED_SHARE else degrade)(rng, truth)
+            made["degraded"] = (soften if rng.random() < _SOFTENED_SHARE else degrade)(rng, truth)
         return made
 
 
@@ -92,14 +92,14 @@ def make_examples(source: ExampleSource, pipeline: Any, device: torch.device, wo
     """On `device`. `pipeline` supplies the estimates, if the source needs any."""
     loader = torch.utils.data.DataLoader(_Images(source), batch_size=None, num_workers=workers)
     for made in tqdm(loader, desc=source.location, mininterval=5):
-        photo, known, sound, flawed = (
-            made[name].to(device) if name in made else None for name in ("photo", "known", "truth", "flawed")
+        photo, known, clean, degraded = (
+            made[name].to(device) if name in made else None for name in ("photo", "known", "truth", "degraded")
         )
         assert photo is not None
-        if flawed is None:
-            flawed = _estimate(pipeline, photo, made["patches"])
-            if sound is not None and known is not None:
-                sound = sharpened_estimate(flawed, sound, known, source.restored_contrast)
-        if sound is None or known is None:
-            sound, known = flawed, _is_smooth(flawed)
-        yield Example(torch.cat([photo, known.byte()]), torch.cat([flawed, sound]))
+        if degraded is None:
+            degraded = _estimate(pipeline, photo, made["patches"])
+            if clean is not None and known is not None:
+                clean = sharpened_estimate(degraded, clean, known, source.restored_contrast)
+        if clean is None or known is None:
+            clean, known = degraded, _is_smooth(degraded)
+        yield Example(torch.cat([photo, known.byte()]), torch.cat([degraded, clean]))

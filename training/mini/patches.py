@@ -9,7 +9,7 @@ from torch import Tensor
 from apdepth.errors import InputError
 from apdepth.losses.detail import local_mean
 from apdepth.mono.outlines import outline_share
-from apdepth.training.mini.examples import Example, ExampleSource, make_examples
+from training.mini.examples import Example, ExampleSource, make_examples
 
 _CENTERS, _EDGE_THRESHOLD, _WEIGHT_OF_SURFACES = 500, 0.01, 0.03
 _TEXTURED_SHARE, _STRONGEST_TEXTURE = 0.3, 0.7
@@ -19,14 +19,14 @@ class Patches(NamedTuple):
     """Bx3xHxW photos and Bx1xHxW depth in [-1, 1]; where that depth is known, and where also its slope is."""
 
     photo: Tensor
-    flawed: Tensor
-    sound: Tensor
+    degraded: Tensor
+    clean: Tensor
     known: Tensor
     exact: Tensor
 
 
 def _centers(example: Example) -> np.ndarray:
-    """Rows and columns, most of them on the flawed map's outlines."""
+    """Rows and columns, most of them on the degraded map's outlines."""
     weights = outline_share(example.depths[None, :1], _EDGE_THRESHOLD)[0, 0, ::8, ::8].cpu() + _WEIGHT_OF_SURFACES
     chosen = weights.flatten().multinomial(_CENTERS, replacement=True, generator=torch.Generator().manual_seed(0))
     return 8 * np.stack(np.unravel_index(chosen.numpy(), weights.shape), 1)

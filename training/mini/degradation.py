@@ -1,4 +1,4 @@
-"""Pairs of a flawed and a sound depth map, which differ only in what a look at the photo can mend."""
+"""Pairs of a degraded and a clean depth map, which differ only in what a look at the photo can mend."""
 
 import cv2
 import numpy as np
@@ -42,7 +42,7 @@ def degrade(rng: np.random.Generator, depth: Tensor) -> Tensor:
 
 
 def soften(rng: np.random.Generator, depth: Tensor) -> Tensor:
-    """The same as a faultless prior would give it: shrunk as disparity, and enlarged again."""
+    """The same as a faultless prior would give it: shrunk as disparity, and upsampled again."""
     offset, shrinkage = 1 + float(np.exp(rng.uniform(-1, 4))), rng.uniform(*_SHRINKAGE)
     height, width = depth.shape[1:]
     shrunk = 1 / resize(1 / (depth[None] + offset), (round(height / shrinkage), round(width / shrinkage))) - offset

@@ -1,11 +1,11 @@
-"""The settings of `training/train_prior.py`."""
+"""The settings of a prior's training."""
 
 from typing import Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from apdepth.training.mini.optimizer import RunConfig
-from apdepth.training.mini.views import Source
+from training.mini.loop import MiniConfig
+from training.mini.sources import SourceConfig
 
 
 class Backbone(BaseModel):
@@ -14,14 +14,14 @@ class Backbone(BaseModel):
     revision: str
 
 
-class PriorSet(Source):
+class PriorSet(SourceConfig):
     outlines: Literal["exact", "sparse", "misplaced"] = "exact"
     """Only exact labels teach fine detail. Around misplaced outlines, such as a Kinect's, the labels are dropped."""
     plain_sky: float = Field(0, ge=0, le=1)
     """The share of views whose sky is repainted without clouds. A prior would otherwise take such a sky for a wall."""
 
 
-class PriorRecipe(RunConfig):
+class PriorRecipe(MiniConfig):
     backbone: Backbone
     neck_widths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] | None = None
     fusion_width: PositiveInt | None = None

@@ -5,17 +5,16 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict, PositiveFloat
+from pydantic import PositiveFloat
 
 from apdepth.data import load_depth_dataset, load_stereo_dataset
+from apdepth.training.config import Settings
 
 Labeled = tuple[torch.Tensor, torch.Tensor]
 """A 3xHxW image in [-1, 1], and its 1xHxW disparity up to scale: 0 is sky and NaN is unknown."""
 
 
-class Source(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class SourceConfig(Settings):
     location: str
     kind: Literal["depth", "stereo"] = "depth"
     only_sources: list[str] | None = None
@@ -42,7 +41,7 @@ def labeled_image(row: Mapping[str, Any]) -> Labeled:
 class LabeledImages:
     """A source's rows, read on demand."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceConfig) -> None:
         load = load_stereo_dataset if source.kind == "stereo" else load_depth_dataset
         self.rows = load(source.location, only_sources=source.only_sources)
 

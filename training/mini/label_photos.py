@@ -1,5 +1,6 @@
-"""Labels photos with a teacher's depth, as a dataset for a smaller prior."""
+"""Label photos with a teacher's depth, as a dataset for a smaller prior."""
 
+import argparse
 import json
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,13 +12,18 @@ import torch
 from PIL import Image
 from tqdm.auto import trange
 
+from apdepth.cli.errors import plain_errors
+from apdepth.cli.numbers import at_least
 from apdepth.data.metadata import METADATA_FILE
 from apdepth.data.photos import Photos
 from apdepth.errors import InputError
-from apdepth.io.atomic import atomic_folder
+from apdepth.hub.devices import resolve_device
+from apdepth.io.atomic import atomic_folder, require_vacant
+from apdepth.model_names import MODELS
 from apdepth.mono.image_processor import resize
-from apdepth.training.prior.batches import size_of
-from apdepth.training.prior.model import backbone_tokens, signed_disparity
+from apdepth.mono.priors import load_prior
+from training.mini.prior_batches import size_of
+from training.mini.prior_model import backbone_tokens, signed_disparity
 
 _PASSES = ((0.75, False, 0.35), (1.1, True, 0.65))
 """Each has a share of the teacher's own number of patches, whether it is mirrored, and its weight."""
@@ -70,3 +76,22 @@ def label_photos(teacher: Any, photos: Photos, folder: Path, batch_size: int = 8
                 rows[index] = {"id": f"{index:06}", "source": "model_labeled", **files, "max_depth": _SKY_DEPTH}
         lines = [json.dumps(rows[index]) + "\n" for index in sorted(rows)]
         (scratch / METADATA_FILE).write_text("".join(lines), encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--photos", nargs="+", required=True, help="folders of images, or training sets")
+    parser.add_argument("--teacher", default=MODELS["large"].prior, help="a prior's folder (default: that of large)")
+    parser.add_argument("--output_dir", type=Path, required=True)
+    parser.add_argument("--batch_size", type=at_least(1), default=8)
+    parser.add_argument("--device", help="default: the fastest")
+    options = parser.parse_args()
+
+    require_vacant(options.output_dir)
+    photos, device = Photos(options.photos), resolve_device(options.device)
+    label_photos(load_prior(options.teacher).to(device), photos, options.output_dir, options.batch_size)
+
+
+if __name__ == "__main__":
+    with plain_errors():
+        main()

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn.utils import parametrize
 
 from apdepth.losses import edge_loss, l1_loss
-from apdepth.losses.slopes import slope_loss
+from apdepth.losses.masking import masked_pair
 from apdepth.mono.outlines import log_depth
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
-from apdepth.training.mini.patches import Patches
+from training.mini.patches import Patches
 
 _NOISE_FLOOR = 0.01
 """Whitening amplifies no direction of the latents as if it were weaker than this."""
@@ -55,23 +55,23 @@ class Sharpener(torch.nn.Module):
         self.pipeline, self.unet, self.vae = pipeline, pipeline.unet, pipeline.vae.requires_grad_(False)
         self.vae.decoder.requires_grad_(True)
         with torch.no_grad():
-            photo, flawed, sound = (pipeline.encode(maps) for maps in sample[:3])
-        whitening = torch.block_diag(_moment_power(flawed, -0.5), _moment_power(photo, -0.5))
+            photo, degraded, clean = (pipeline.encode(maps) for maps in sample[:3])
+        whitening = torch.block_diag(_moment_power(degraded, -0.5), _moment_power(photo, -0.5))
         first, last = self.unet.conv_in, self.unet.conv_out
         is_untrained = not last.weight.any()
         parametrize.register_parametrization(first, "weight", _InBasis(whitening, 1))
-        parametrize.register_parametrization(last, "weight", _InBasis(_moment_power(sound - flawed, 0.5), 0))
+        parametrize.register_parametrization(last, "weight", _InBasis(_moment_power(clean - degraded, 0.5), 0))
         if is_untrained:
             torch.nn.init.kaiming_normal_(first.parametrizations.weight.original, nonlinearity="linear")
 
     def forward(self, patches: Patches) -> tuple[Tensor, Tensor]:
-        """The refined depth, and the error with which the VAE still reproduces some of the sound maps."""
+        """The refined depth, and the error with which the VAE still reproduces some of the clean maps."""
         pipeline, count = self.pipeline, len(patches.photo)
-        kept = patches.sound[: math.ceil(_RECONSTRUCTED_SHARE * count)]
-        maps = torch.cat([patches.flawed.expand(-1, 3, -1, -1), patches.photo, kept.expand(-1, 3, -1, -1)])
-        flawed, photo, sound = pipeline.encode(maps.contiguous(memory_format=torch.channels_last)).split(count)
-        decoded = pipeline.decode(torch.cat([pipeline.predict_latent(flawed, photo), sound])).contiguous()
-        return pipeline.keep_surfaces(decoded[:count], patches.flawed), (decoded[count:] - kept).abs().mean()
+        kept = patches.clean[: math.ceil(_RECONSTRUCTED_SHARE * count)]
+        maps = torch.cat([patches.degraded.expand(-1, 3, -1, -1), patches.photo, kept.expand(-1, 3, -1, -1)])
+        degraded, photo, clean = pipeline.encode(maps.contiguous(memory_format=torch.channels_last)).split(count)
+        decoded = pipeline.decode(torch.cat([pipeline.predict_latent(degraded, photo), clean])).contiguous()
+        return pipeline.keep_surfaces(decoded[:count], patches.degraded), (decoded[count:] - kept).abs().mean()
 
     def finish(self) -> None:
         for layer in (self.unet.conv_in, self.unet.conv_out):
@@ -79,17 +79,33 @@ class Sharpener(torch.nn.Module):
         self.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
 
+def slope_loss(prediction: Tensor, target: Tensor, mask: Tensor, focal_length: float) -> Tensor:
+    """The mean difference in tilt, in radians along rows and columns, between two Bx1xHxW maps of log depth.
+
+    An angle is bounded, so faint speckle on a surface counts about as much as a misplaced edge.
+    """
+    maps = masked_pair(prediction, target, mask)
+    total, count = maps[0].new_zeros(2)
+    for axis in (2, 3):
+        length = mask.shape[axis] - 1
+        pairs = mask.narrow(axis, 0, length) & mask.narrow(axis, 1, length)
+        found, true = ((values.diff(dim=axis) * focal_length).atan() for values in maps)
+        total, count = total + ((found - true).abs() * pairs).sum(), count + pairs.sum()
+    return total / count.clamp_min(1)
+
+
 def sharpening_loss(prediction: Tensor, patches: Patches, edge_weight: float, slope_weight: float) -> Tensor:
     """In units of each patch's contrast, since a faint edge among near objects matters as much as the skyline.
 
     An error weighs more on a near surface, as in AbsRel, so a doubtful pixel goes to the foreground.
     """
-    contrast = patches.flawed.amax((2, 3), keepdim=True) - patches.flawed.amin((2, 3), keepdim=True) + _LEAST_CONTRAST
-    found, sound, level = prediction / contrast, patches.sound / contrast, log_depth(patches.sound)
+    degraded = patches.degraded
+    contrast = degraded.amax((2, 3), keepdim=True) - degraded.amin((2, 3), keepdim=True) + _LEAST_CONTRAST
+    found, clean, level = prediction / contrast, patches.clean / contrast, log_depth(patches.clean)
     nearness = (-level).exp()
     nearness = nearness / nearness.mean((2, 3), keepdim=True)
     return (
-        l1_loss(found * nearness, sound * nearness, patches.known)
-        + edge_weight * edge_loss(found, sound, patches.known)
+        l1_loss(found * nearness, clean * nearness, patches.known)
+        + edge_weight * edge_loss(found, clean, patches.known)
         + slope_weight * slope_loss(log_depth(prediction), level, patches.exact, _FOCAL_LENGTH)
     )

@@ -1,0 +1,44 @@
+"""`apdepth train`: the script in `training/` that suits a config."""
+
+import argparse
+import importlib
+from typing import Any
+
+from apdepth.extras import require_extra
+
+_DESCRIPTION = "Train or fine-tune a monocular or a stereo model."
+
+
+def add_parser(subparsers: Any) -> argparse.ArgumentParser:
+    # The flags depend on the config, so this parser knows none and hands every word on.
+    parser: argparse.ArgumentParser = subparsers.add_parser(
+        "train", help="train or fine-tune a model", add_help=False, prefix_chars="\0"
+    )
+    parser.add_argument("arguments", nargs="*")
+    return parser
+
+
+def run(options: argparse.Namespace) -> int:
+    require_extra("train")
+
+    from apdepth.training.config import CONFIGS, read_config
+
+    paths = [path for folder in ("", "ablations", "stereo") for path in sorted((CONFIGS / folder).glob("*.yaml"))]
+    names = ", ".join(path.relative_to(CONFIGS).with_suffix("").as_posix() for path in paths)
+    parser = argparse.ArgumentParser(
+        "apdepth train",
+        usage="%(prog)s --config NAME_OR_FILE [--KEY VALUE ...]",
+        description=f"{_DESCRIPTION} With --config, --help lists that trainer's flags.",
+        add_help=False,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--config", metavar="NAME_OR_FILE", help=f"a YAML file, or one of: {names}")
+    config = parser.parse_known_args(options.arguments)[0].config
+    if config is None:
+        if {"-h", "--help"}.isdisjoint(options.arguments):
+            parser.error("--config is required: lora or finetune for photos, stereo/adapt for a rig, or see --help")
+        parser.print_help()
+        return 0
+    script = "train_stereo" if "objective" in read_config(config, dict) else "train_sdwt"
+    importlib.import_module(f"apdepth.training.scripts.{script}").main(options.arguments)
+    return 0

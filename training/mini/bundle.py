@@ -1,0 +1,69 @@
+"""Reduce a trained mini or large to this project's own weights, in the form of apdepth/weights/mini."""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from safetensors.torch import save_file
+from transformers import DepthAnythingForDepthEstimation
+
+from apdepth.cli.errors import plain_errors
+from apdepth.errors import InputError
+from apdepth.hub.repository import read_tensors
+from apdepth.io.atomic import atomic_folder, staged_files
+from apdepth.mono.loading import load
+from apdepth.mono.priors import HEAD_FILE, LORA_DOWN, LORA_UP, pinned_backbone
+from apdepth.mono.publishing import save_without_prior
+
+
+def head_tensors(prior: DepthAnythingForDepthEstimation) -> dict[str, torch.Tensor]:
+    return {key: tensor for key, tensor in prior.state_dict().items() if not key.startswith("backbone.")}
+
+
+def _backbone_lora(prior: DepthAnythingForDepthEstimation) -> dict[str, torch.Tensor]:
+    """What sets the backbone apart from the pinned one, as two factors of `config.backbone_lora_rank` per matrix."""
+    with TemporaryDirectory() as scratch:  # Names in files stay as they are when transformers renames its modules.
+        prior.save_pretrained(scratch)
+        current = read_tensors(Path(scratch, "model.safetensors"))
+    rank = getattr(prior.config, "backbone_lora_rank", 0)
+    factors: dict[str, torch.Tensor] = {}
+    for key, pinned in pinned_backbone(prior.config).items():
+        change = current[key].float() - pinned
+        if not change.any():
+            continue
+        up, strengths, down = torch.linalg.svd(change.view(len(change), -1), full_matrices=False)
+        rounding = 1e-7 * pinned.norm()  # After a short run, the change is hardly larger.
+        if change.ndim != 2 or strengths[rank:].norm() > 1e-3 * strengths.norm() + rounding:
+            raise InputError(f"{key} differs from the pinned backbone by more than a LoRA of rank {rank}.")
+        share = strengths[:rank].sqrt()
+        factors |= {key + LORA_UP: up[:, :rank] * share, key + LORA_DOWN: share[:, None] * down[:rank]}
+    return factors
+
+
+def save_head(prior: DepthAnythingForDepthEstimation, folder: Path) -> None:
+    """Save what a float32 prior adds to its pinned backbone, in float16, as a folder that `load_prior` reads."""
+    tensors = head_tensors(prior) | _backbone_lora(prior)
+    with staged_files(folder, last=HEAD_FILE) as scratch:
+        prior.config.save_pretrained(scratch)
+        save_file({key: tensor.half().contiguous() for key, tensor in tensors.items()}, scratch / HEAD_FILE)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="a trained pipeline's folder, or a model's name")
+    parser.add_argument("--prior", help="replaces the model's own")
+    parser.add_argument("--output_dir", type=Path, required=True)
+    options = parser.parse_args()
+
+    pipeline = load(options.model, options.prior, device="cpu", tuned=False)
+    if not hasattr(pipeline.prior.config, "backbone_source"):
+        raise InputError(f"The prior of {options.model} has no pinned backbone, so it cannot be left out.")
+    with atomic_folder(options.output_dir) as scratch:
+        save_head(pipeline.prior, scratch / "prior")
+        save_without_prior(pipeline, scratch)
+
+
+if __name__ == "__main__":
+    with plain_errors():
+        main()
