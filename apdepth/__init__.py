@@ -15,6 +15,9 @@ _HOMES = {
     "fill_depth": "apdepth.geometry.completion",
     "Surface": "apdepth.geometry.surfaces",
     "unproject": "apdepth.geometry.surfaces",
+    "FileResult": "apdepth.inference.photo_files",
+    "predict_files": "apdepth.inference.photo_files",
+    "predict": "apdepth.inference.photos",
     "read_image": "apdepth.io.images",
     "points_of": "apdepth.io.sparse_depth",
     "write_surface": "apdepth.io.surface_files",
@@ -40,6 +43,9 @@ if TYPE_CHECKING:
     from apdepth.geometry.completion import fill_depth as fill_depth
     from apdepth.geometry.surfaces import Surface as Surface
     from apdepth.geometry.surfaces import unproject as unproject
+    from apdepth.inference.photo_files import FileResult as FileResult
+    from apdepth.inference.photo_files import predict_files as predict_files
+    from apdepth.inference.photos import predict as predict
     from apdepth.io.images import read_image as read_image
     from apdepth.io.sparse_depth import points_of as points_of
     from apdepth.io.surface_files import write_surface as write_surface

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy.interpolate import griddata
 
 import apdepth
 from apdepth.data import load_depth_dataset
@@ -19,7 +18,6 @@ from apdepth.data.rendering.scenes import SCENES
 from apdepth.evaluation import score_depth
 from apdepth.geometry.alignment import fit_line
 from apdepth.io.tables import markdown_table
-from apdepth.mono.steadying import Steadier
 from benchmarks.comparison import compare, image_size
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -38,31 +36,6 @@ def relative_errors(depth: np.ndarray, row: dict[str, Any]) -> np.ndarray:
 def fitted(relative: np.ndarray, points: np.ndarray) -> np.ndarray:
     scale, shift = fit_line(relative[points[:, 1].astype(int), points[:, 0].astype(int)], points[:, 2])
     return scale * relative + shift
-
-
-def interpolated(points: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    grid = tuple(np.indices(size)[::-1])
-    linear, nearest = (griddata(points[:, :2], points[:, 2], grid, method) for method in ("linear", "nearest"))
-    return np.where(np.isnan(linear), nearest, linear)
-
-
-def meters(pipeline: Any, options: argparse.Namespace) -> None:
-    """100 true points an image, scored with no alignment. A wrong point is off by a factor of 1.3 to 3, either way."""
-    rng, figures = np.random.default_rng(0), defaultdict(list)
-    for row in load_depth_dataset(options.data, only_sources=options.only_sources):
-        relative = pipeline(row["image"]).prediction[0, ..., 0]
-        points = rng.choice(apdepth.points_of(row["depth"] * row["valid"]), 100, replace=False)
-        spoilt = points.copy()
-        spoilt[:10, 2] *= rng.uniform(1.3, 3, 10) ** rng.choice([-1, 1], 10)
-        maps = {
-            "completed": apdepth.complete_depth(relative, points, row["image"]).depth,
-            "completed, 10 points wrong": apdepth.complete_depth(relative, spoilt, row["image"]).depth,
-            "global fit": fitted(relative, points),
-            "points interpolated": interpolated(points, relative.shape),
-        }
-        for name, depth in maps.items():
-            figures[name].append(relative_errors(depth, row).mean())
-    show("Meters from 100 points, AbsRel", figures)
 
 
 def confidence(pipeline: Any, options: argparse.Namespace) -> None:
@@ -97,33 +70,10 @@ def tiles(pipeline: Any, _: argparse.Namespace) -> None:
     show("Tiles on 1200x1600 rendered scenes", dict(sorted(figures.items())))
 
 
-def video(pipeline: Any, _: argparse.Namespace) -> None:
-    """A cat's face crosses a still photo under sensor noise. The trail is where it was up to three frames before."""
-    room = np.asarray(apdepth.read_image(EXAMPLES / "motorcycle.jpg").resize((640, 432)))
-    mover = np.asarray(apdepth.read_image(EXAMPLES / "cat.jpg").resize((150, 120)))
-    rng, steady, own, steadied, step = np.random.default_rng(0), Steadier(), [], [], 24
-    for index in range(20):
-        frame = room.copy()
-        frame[280:400, step * index : step * index + 150] = mover
-        frame = (frame + rng.normal(0, 3, frame.shape)).clip(0, 255).astype(np.uint8)
-        own.append(pipeline(frame).prediction[0, ..., 0])
-        steadied.append(steady(frame, own[-1]))
-    empty, figures = pipeline(room).prediction[0, ..., 0], {}
-    for name, maps in (("frame by frame", own), ("steady", steadied)):
-        lines = [fit_line(depth[:240].ravel(), empty[:240].ravel()) for depth in maps]
-        trails = [np.s_[280:400, step * (index - 3) : step * index] for index in range(3, len(maps))]
-        figures[f"flicker, {name}"] = np.abs(np.diff(maps, axis=0))[:, :240].mean((1, 2)).tolist()
-        figures[f"error in the trail, {name}"] = [
-            np.abs(scale * depth[trail] + shift - empty[trail]).mean()
-            for depth, (scale, shift), trail in zip(maps[3:], lines[3:], trails, strict=True)
-        ]
-    show("Video, in units of relative depth", dict(sorted(figures.items())))
-
-
 def costs(pipeline: Any, options: argparse.Namespace) -> None:
     photo = apdepth.read_image(EXAMPLES / "motorcycle.jpg").resize(options.size[::-1], Image.Resampling.BICUBIC)
     image, relative = np.asarray(photo), pipeline(photo).prediction[0, ..., 0]
-    depth, camera, steady = 1 + 3 * relative, apdepth.Intrinsics.from_field_of_view(60, options.size), Steadier()
+    depth, camera = 1 + 3 * relative, apdepth.Intrinsics.from_field_of_view(60, options.size)
     every_point = apdepth.points_of(depth)
     points = np.random.default_rng(0).choice(every_point, 100)
     with tempfile.TemporaryDirectory() as folder:
@@ -134,7 +84,6 @@ def costs(pipeline: Any, options: argparse.Namespace) -> None:
             "mesh as GLB": lambda: apdepth.write_surface(
                 f"{folder}/a.glb", apdepth.unproject(depth, image, camera), True
             ),
-            "steadying a frame": partial(steady, image, relative),
             "four views": partial(pipeline, photo, ensemble_size=4),
         }
         if options.onnx:
@@ -150,7 +99,7 @@ def costs(pipeline: Any, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (meters, confidence, tiles, video, costs)}
+    parts = {part.__name__: part for part in (confidence, tiles, costs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--data", help="labeled images, for meters and confidence")

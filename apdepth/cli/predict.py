@@ -5,11 +5,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from apdepth.cli.errors import describe_failure
 from apdepth.cli.model_options import add_model_options, add_resolution_option, load_model
 from apdepth.cli.numbers import at_least, positive
 from apdepth.cli.starting import collector_paused
-from apdepth.cli.surface_options import add_camera_options, add_surface_options, photo_surfaces
+from apdepth.cli.surface_options import add_output_options, add_surface_options, chosen_outputs
 from apdepth.errors import InputError
+
+_DEFAULT_OUTPUTS = ("depth_npy", "depth_bw", "depth_colored")
 
 
 def add_parser(subparsers: Any) -> argparse.ArgumentParser:
@@ -18,8 +21,9 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         help="write depth maps for photos",
         description="Write each photo's relative depth (0 near, 1 far) to depth_npy/, depth_bw/ and depth_colored/.",
     )
-    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="photos, or folders to search in depth")
+    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="photos, or folders of them")
     parser.add_argument("--output_dir", type=Path, required=True)
+    add_output_options(parser, _DEFAULT_OUTPUTS)
     add_model_options(parser)
     add_resolution_option(parser)
     parser.add_argument(
@@ -28,7 +32,12 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("--resample_method", choices=["bilinear", "bicubic", "nearest"], default="bilinear")
     parser.add_argument("--color_map", default="Spectral", help="a matplotlib color map, or none (default: Spectral)")
     parser.add_argument("--batch_size", type=at_least(1), default=1)
-    parser.add_argument("--skip_existing", action="store_true", help="skip photos whose files are already written")
+    parser.add_argument("--skip_existing", action="store_true", help="keep what the same photo and settings made")
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace another input's results, and files that apdepth did not write",
+    )
     passes = parser.add_mutually_exclusive_group()
     passes.add_argument(
         "--tiles", type=at_least(1), default=1, metavar="N", help="sharpen a large photo with NxN tiles"
@@ -42,84 +51,102 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         "--sparse_depth",
         type=Path,
         metavar="FILE",
-        help="measured points: a .npy or 16-bit PNG with 0 for missing, or a CSV of x, y, depth; or a folder of them",
+        help="one measured distance or more: a CSV of x, y, depth; a depth map with holes; 3D points, with --calib; "
+        "or a folder of such files",
     )
     meters.add_argument(
-        "--sparse_depth_scale", type=positive, metavar="UNITS", help="stored units per meter: 1000 for millimeters"
+        "--sparse_depth_scale", metavar="UNITS", help="stored units per meter, or their name: 1000 or mm"
     )
-    add_camera_options(add_surface_options(parser))
+    add_surface_options(parser).add_argument(
+        "--depth_range",
+        type=positive,
+        nargs=2,
+        metavar=("NEAR", "FAR"),
+        help="spread the 0..1 map over these distances, in place of the model's own shape",
+    )
+    camera = parser.add_argument_group("the camera, for normals and 3D").add_mutually_exclusive_group()
+    camera.add_argument("--focal_length", type=positive, metavar="PIXELS", help="(default: from EXIF)")
+    camera.add_argument(
+        "--field_of_view", type=positive, metavar="DEGREES", help="across the longer side (default without EXIF: 60)"
+    )
+    camera.add_argument(
+        "--calib",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="OpenCV, ROS, Kalibr or KITTI",
+    )
     return parser
 
 
-def _check_flags(options: argparse.Namespace) -> None:
-    if options.output_processing_resolution and (options.sparse_depth or options.point_cloud or options.mesh):
-        raise InputError("meters and 3D files are at the photo's size, so leave out --output_processing_resolution")
-    if options.sparse_depth_scale and not options.sparse_depth:
-        raise InputError("--sparse_depth_scale is for --sparse_depth")
-    if options.sparse_depth and not options.sparse_depth.exists():
-        raise FileNotFoundError(f"{options.sparse_depth} does not exist")
+def _settings(options: argparse.Namespace) -> dict[str, Any]:
+    from apdepth.io.units import parse_scale
+
+    same_names = ("processing_resolution", "resample_method", "tiles", "ensemble_size", "focal_length", "field_of_view")
+    return {name: getattr(options, name) for name in same_names} | {
+        "match_input_resolution": not options.output_processing_resolution,
+        "calibration": options.calib,
+        "points_scale": options.sparse_depth_scale and parse_scale(options.sparse_depth_scale),
+        "depth_range": options.depth_range,
+    }
 
 
 def run(options: argparse.Namespace) -> int:
-    _check_flags(options)
+    outputs, settings = chosen_outputs(options), _settings(options)
+    uses_shape = options.sparse_depth or set(outputs.names) - set(_DEFAULT_OUTPUTS)
+    if (options.focal_length or options.field_of_view or options.calib or options.depth_range) and not uses_shape:
+        raise InputError("a camera and a depth range are for --point_cloud, --mesh or --outputs normals")
 
     with collector_paused():
         from PIL import Image
         from tqdm import tqdm
 
         from apdepth.cli.processes import launched_processes
+        from apdepth.inference.photo_files import FileResult, find_points, predict_files
+        from apdepth.inference.photos import PhotoSettings
         from apdepth.io.photo_search import find_photos
-        from apdepth.io.sparse_depth import SparseDepth
-        from apdepth.mono.batch_prediction import predict_files
-        from apdepth.mono.result_files import ResultFiles
         from apdepth.mono.tuning import spare_compiling
 
+    def report(result: FileResult) -> None:
+        progress.update()
+        if result.notes:
+            tqdm.write(f"{result.path}: {'. '.join(result.notes)}")
+        if result.error is None:
+            return
+        if (message := describe_failure(result.error)) is None:
+            raise result.error
+        place = "" if str(result.path) in message else f"{result.path}: "
+        tqdm.write(f"apdepth: error: {place}{message}", file=sys.stderr)
+
     Image.MAX_IMAGE_PIXELS = None  # `read_image` has its own limit, which admits a 200-megapixel phone.
-    files = ResultFiles(
-        options.output_dir,
-        color_map=None if options.color_map.lower() == "none" else options.color_map,
-        has_uncertainty=options.ensemble_size > 1,
-        sparse_depth=options.sparse_depth and SparseDepth(options.sparse_depth, options.sparse_depth_scale),
-        surfaces=photo_surfaces(options),
-    )
-    photos, problems = find_photos(options.inputs, ignored_folders=files.folders())
+    photos, problems = find_photos(options.inputs)
     if not photos:
         raise InputError("; ".join(problems))
-    if options.sparse_depth and options.sparse_depth.is_file() and len(photos) > 1:
-        raise InputError(
-            "--sparse_depth names one photo's points. For several photos, give a folder of files named alike"
-        )
+    PhotoSettings(**settings).check(options.sparse_depth, options.batch_size)  # Before a model is downloaded.
+    if options.sparse_depth:
+        find_points(options.sparse_depth, photos)
     for problem in problems:
         print(f"apdepth: error: {problem}", file=sys.stderr)
 
     with launched_processes() as (rank, count):
-        share = photos[rank::count]
-        todo = [photo for photo in share if not (options.skip_existing and files.are_finished(photo))]
-        failed = 0
-        if todo:
-            pipeline = load_model(options)
-            pipeline.set_progress_bar_config(disable=True)
-            if len(todo) * options.tiles * options.ensemble_size == 1:
-                spare_compiling(pipeline)
-            files.write_legend()
+        share, pipeline = photos[rank::count], load_model(options)
+        pipeline.set_progress_bar_config(disable=True)
+        if len(share) * options.tiles * options.ensemble_size == 1:
+            spare_compiling(pipeline)
+        with tqdm(total=len(share), unit="photo", disable=rank > 0) as progress:
             results = predict_files(
+                share,
+                options.output_dir,
                 pipeline,
-                todo,
-                files,
-                processing_resolution=options.processing_resolution,
-                match_input_resolution=not options.output_processing_resolution,
-                resample_method=options.resample_method,
+                outputs=outputs,
+                points=options.sparse_depth,
                 batch_size=options.batch_size,
-                ensemble_size=options.ensemble_size,
-                tiles=options.tiles,
+                skip_existing=options.skip_existing,
+                overwrite=options.overwrite,
+                report=report,
+                **settings,
             )
-            for job in tqdm(results, total=len(todo), unit="photo", disable=rank > 0):
-                if job.error:
-                    tqdm.write(f"apdepth: error: {job.error}", file=sys.stderr)
-                    failed += 1
-                elif job.report:
-                    tqdm.write(f"{job.photo.path}: {job.report}")
-        print(
-            f"{len(todo) - failed} written to {options.output_dir}, {len(share) - len(todo)} skipped, {failed} failed"
-        )
+        skipped, failed = sum(one.skipped for one in results), sum(one.error is not None for one in results)
+        print(f"{len(share) - skipped - failed} written to {options.output_dir}, {skipped} skipped, {failed} failed")
     return 1 if failed or problems else 0

@@ -24,10 +24,11 @@ def encode_png(picture: Image.Image, description: str) -> bytes:
     filtered = np.empty((len(rows), 1 + rows.shape[1]), np.uint8)
     filtered[:, 0], filtered[0, 1:] = _UP_FILTER, rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    chunks = {
-        b"IHDR": struct.pack(">IIBBBBB", *picture.size, bits, color_type, 0, 0, 0),
-        b"tEXt": b"Description\0" + description.encode("latin-1"),
-        b"IDAT": zlib.compress(filtered.data, level=1),  # More effort saves little on smooth maps.
-        b"IEND": b"",
-    }
-    return _SIGNATURE + b"".join(_chunk(kind, data) for kind, data in chunks.items())
+    chunks = [
+        (b"IHDR", struct.pack(">IIBBBBB", *picture.size, bits, color_type, 0, 0, 0)),
+        (b"tEXt", b"Software\0apdepth"),  # By this mark, a search for photos passes over results.
+        (b"tEXt", b"Description\0" + description.encode("latin-1")),
+        (b"IDAT", zlib.compress(filtered.data, level=1)),  # More effort saves little on smooth maps.
+        (b"IEND", b""),
+    ]
+    return _SIGNATURE + b"".join(_chunk(kind, data) for kind, data in chunks)

@@ -1,16 +1,14 @@
 """Finding the files of measured depth that go with photos and frames."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from apdepth.errors import InputError
-from apdepth.io.maps import ARRAY_SUFFIXES, read_measurements
+from apdepth.io.maps import ARRAY_SUFFIXES
 from apdepth.io.pairing import pair_names
 from apdepth.io.photo_search import Photo
-from apdepth.io.point_tables import read_point_table
 from apdepth.io.roots import walk_files
 from apdepth.io.scans import SCAN_SUFFIXES
 from apdepth.io.units import is_measured
@@ -44,36 +42,3 @@ def pair_sensor_files(folder: Path, photos: Sequence[Photo]) -> dict[Path, Path]
     files = [path.relative_to(folder).as_posix() for path in sensor_files(folder) if path.resolve() not in own]
     by_name = {f"{photo.name.as_posix()}.photo": photo.path for photo in photos}  # No file is to win by its extension.
     return {by_name[name]: folder / file for name, file in pair_names(list(by_name), files).items()}
-
-
-@dataclass(frozen=True)
-class SparseDepth:
-    """A file, or a folder with a file named after each photo. `scale` is stored units per meter."""
-
-    location: Path
-    scale: float | None = None
-
-    def file_for(self, photo: Photo) -> Path:
-        if not self.location.is_dir():
-            return self.location
-        endings = sorted({form for suffix in MAP_SUFFIXES | TABLE_SUFFIXES for form in (suffix, suffix.upper())})
-        candidates = (self.location / f"{photo.name}{ending}" for ending in endings)
-        found = {path.stat().st_ino: path for path in candidates if path.is_file() and not path.samefile(photo.path)}
-        if len(found) != 1:
-            raise InputError(f"{self.location} must hold one {photo.name}.npy, .png or .csv, and holds {len(found)}")
-        return next(iter(found.values()))
-
-    def read(self, photo: Photo, size: tuple[int, ...]) -> np.ndarray:
-        """Nx3 x, y and meters, for a photo of (height, width)."""
-        path = self.file_for(photo)
-        with path.open("rb") as stream:
-            if path.suffix.lower() in TABLE_SUFFIXES:
-                return read_point_table(stream, self.scale)
-            if path.suffix.lower() not in MAP_SUFFIXES:
-                raise InputError(f"{path} must be a .npy, a 16-bit .png or a .csv. Save a spreadsheet as CSV.")
-            depth = read_measurements(stream, self.scale, "--sparse_depth_scale")
-        if depth.shape != size:
-            raise InputError(
-                f"{path} is {depth.shape[1]}x{depth.shape[0]}, and the upright photo is {size[1]}x{size[0]}"
-            )
-        return points_of(depth)

@@ -5,13 +5,12 @@ from itertools import product
 
 import numpy as np
 import torch
-from PIL import Image
-from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, max_pool2d
 
 from apdepth.errors import InputError
-from apdepth.io.pixels import to_rgb
+from apdepth.io.images import ImageSource, read_image
 from apdepth.mono.ensemble import align
-from apdepth.mono.image_processor import Size, processing_size, resize
+from apdepth.mono.image_processor import SKY_DISPARITY, Size, processing_size, resize
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 
 _OVERLAP = 1 / 3
@@ -19,6 +18,8 @@ _CELLS = 16
 """A tile follows the whole image at this many places along its longer side."""
 _STIFFNESS = 0.01**2
 """Where a tile varies less than this, the whole image cannot tell its scale."""
+_SKYLINE = 9
+"""The width of the band, in pixels of the whole pass, within which tiles may move the sky's outline."""
 
 
 def tiled_sizes(size: Size, resolution: int | None, tiles: int) -> tuple[Size, Size]:
@@ -31,34 +32,51 @@ def tiled_sizes(size: Size, resolution: int | None, tiles: int) -> tuple[Size, S
 
 
 def predict_tiled(
-    pipeline: ApDepthPipeline, image: Image.Image | np.ndarray, tiles: int = 3, processing_resolution: int | None = None
+    pipeline: ApDepthPipeline, image: ImageSource, tiles: int = 3, processing_resolution: int | None = None
 ) -> np.ndarray:
     """HxW relative depth from at most `tiles` x `tiles` passes and one over the whole image."""
     processor = pipeline.image_processor
-    photo = to_rgb(image)
+    photo = read_image(image)
     size = (photo.height, photo.width)
     tile, canvas = tiled_sizes(size, pipeline.resolution(processing_resolution), tiles)
     depth = predict_canvas(pipeline, processor.resample(photo, canvas, "bilinear"), tile)
-    return processor.postprocess(depth, size, "bilinear")[0].numpy()
+    return processor.postprocess(depth[:1], size, "bilinear")[0].numpy()
 
 
 def predict_canvas(pipeline: ApDepthPipeline, pixels: torch.Tensor, tile: Size) -> torch.Tensor:
-    """1xHxW depth for 3xHxW uint8 `pixels`, in passes of the size `tile`."""
+    """2xHxW relative depth and disparity for 3xHxW uint8 `pixels`, in passes of the size `tile`."""
 
     def predict(part: torch.Tensor) -> torch.Tensor:
-        return pipeline.predict_prepared([part])[0][None].cpu()
+        return pipeline.predict_prepared([part], output_disparity=True)[0][:, None].cpu()
 
     height, width = pixels.shape[1:]
-    whole = resize(predict(resize(pixels[None].float(), tile)[0].round().byte()), (height, width))
+    coarse = predict(resize(pixels[None].float(), tile)[0].round().byte())
     if (height, width) == tile:
-        return whole[0]
+        return coarse[:, 0]
+    whole = _with_log_disparity(resize(coarse, (height, width)))
     feather = torch.outer(*(torch.sin(torch.pi * (torch.arange(side) + 0.5) / side) ** 2 for side in tile))
     total, weight = torch.zeros_like(whole), torch.zeros_like(whole)
     for top, left in product(_starts(height, tile[0]), _starts(width, tile[1])):
         window = np.s_[..., top : top + tile[0], left : left + tile[1]]
-        total[window] += feather * _follow(predict(pixels[window]), whole[window])
+        channels = zip(_with_log_disparity(predict(pixels[window])), whole[window], strict=True)
+        total[window] += feather * torch.cat([_follow(detail[None], layout[None]) for detail, layout in channels])
         weight[window] += feather
-    return (total / weight)[0].clamp(0, 1)
+    depth, log_disparity = (total / weight)[:, 0]
+    disparity = log_disparity.exp().clamp_min(SKY_DISPARITY)
+    return torch.stack([depth.clamp(0, 1), disparity.masked_fill(_find_sky(disparity, coarse[1:]), 0)])
+
+
+def _with_log_disparity(maps: torch.Tensor) -> torch.Tensor:
+    """A tile's unknown scale is then a shift, and errors in the distance count as much as those nearby."""
+    return torch.cat([maps[:1], maps[1:].clamp_min(SKY_DISPARITY).log()])
+
+
+def _find_sky(disparity: torch.Tensor, coarse: torch.Tensor) -> torch.Tensor:
+    """A tile alone cannot tell sky from a wall. The whole pass says where it is, and the tiles draw its outline."""
+    size = (disparity.shape[0], disparity.shape[1])
+    masks = torch.cat([coarse == 0, coarse > 0]).float()
+    near_sky, near_surface = resize(max_pool2d(masks, _SKYLINE, 1, _SKYLINE // 2), size)[:, 0] > 0
+    return near_sky & (~near_surface | (disparity < 1.5 * SKY_DISPARITY))
 
 
 def _starts(extent: int, side: int) -> list[int]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
+from apdepth.calibration import read_calibration
 from apdepth.errors import InputError
 from apdepth.geometry.cameras import Intrinsics
 from apdepth.geometry.maps import quantiles, resize_map
@@ -76,7 +77,9 @@ class DepthMap:
         self._depth, self._sky, self._relative = depth, sky, relative
         self._before_points: DepthMap | None = None
         self.unit, self.image, self.uncertainty = unit, image, uncertainty
-        self.shape: tuple[int, ...] = depth.shape if image is None else (image.height, image.width)
+        self.shape: tuple[int, ...] = (depth if relative is None else relative).shape
+        if image is not None:
+            self.shape = (image.height, image.width)
         self.camera = camera or Intrinsics.from_field_of_view(ASSUMED_FIELD_OF_VIEW, self.shape)
         self.camera_source = camera_source if camera else "assumed"
         self.disparity_range, self.has_true_shape, self.orientation = disparity_range, has_true_shape, orientation
@@ -129,12 +132,29 @@ class DepthMap:
             self._relative = np.where(self.depth > 0, scaled.clip(0, 1), 1)
         return self._relative
 
-    def with_points(self, points: Any) -> "DepthMap":
-        """The same scene in meters, from Nx3 measured (x, y, meters). No model runs, and earlier points are dropped."""
-        from apdepth.geometry.completion import complete_depth  # SciPy's spatial module is slow to import.
+    def with_points(self, points: Any, scale: float | str | None = None, calibration: Any = None) -> "DepthMap":
+        """The same scene in meters. One measured distance is enough, and more refine the shape. No model runs.
+
+        Args:
+            points: Rows of x, y and meters; a depth map with holes; 3D points; or a file of any of these. They take
+                the place of earlier ones.
+            scale: Stored units per meter, or the unit's name.
+            calibration: For 3D points, with the extrinsics from their scanner: what `read_calibration` takes.
+        """
+        # SciPy's spatial module is slow to import.
+        from apdepth.geometry.completion import complete_depth, complete_from_disparity
+        from apdepth.geometry.sensors import read_points
 
         start = self._before_points or self
-        completion = complete_depth(start.relative, points, self.image)
+        if calibration is not None:
+            calibration = read_calibration(calibration).for_image(self.shape[::-1], self.orientation)
+        points = read_points(
+            points, start.disparity, scale=scale, calibration=calibration, orientation=self.orientation
+        )
+        if start.has_true_shape:
+            completion = complete_from_disparity(start.disparity, points, self.image)
+        else:
+            completion = complete_depth(start.relative, points, self.image, scale=1)
         kept = ("relative", "uncertainty", "camera_source", "orientation", "time", "shot")
         fields = {name: getattr(start, name) for name in kept}
         result = DepthMap(completion.depth, "m", self.image, self.camera, sky=np.isinf(completion.depth), **fields)
@@ -195,7 +215,8 @@ class DepthMap:
         if self.unit == "m":
             values = f"meters, from {near:.4g} to {far:.4g}"
         else:
-            values = f"relative depth, with an unknown scale{'' if self.has_true_shape else ' and shift'}"
+            values = f"relative depth from {near:.3g} to {far:.3g}, with an unknown scale"
+            values += "" if self.has_true_shape else " and shift"
         return f"{values}; field of view {self.camera.field_of_view(self.shape):.0f} degrees, {self.camera_source}"
 
     def __repr__(self) -> str:

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import subprocess
 import sys
@@ -39,6 +38,11 @@ def arguments(model, photos, tmp_path):
     return ["predict", str(photos), "--output_dir", str(tmp_path / "out"), "--model", str(model), "--device", "cpu"]
 
 
+def results_in(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and ".apdepth" not in path.parts)
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
 def assert_equals_python(photos, output_dir, **options):
     pipeline = tiny_pipeline()
     for file, name in NAMES.items():
@@ -49,7 +53,7 @@ def assert_equals_python(photos, output_dir, **options):
 def test_the_three_outputs(arguments, photos, tmp_path):
     assert main([*arguments, "--batch_size", "3"]) == 0
     assert_equals_python(photos, tmp_path / "out")
-    assert sum(path.is_file() for path in (tmp_path / "out").rglob("*")) == 3 * len(PHOTOS) + 1
+    assert len(results_in(tmp_path / "out")) == 3 * len(PHOTOS) + 1
     assert "relative depth" in json.loads((tmp_path / "out/apdepth_outputs.json").read_text())["depth_npy"]
     depth = np.load(tmp_path / "out/depth_npy/trip/café_pred.npy")
     assert (depth.dtype, depth.shape) == (np.float32, (33, 21))
@@ -90,7 +94,7 @@ def test_a_non_finite_prediction_fails_its_own_photo_only(arguments, photos, tmp
 def test_skipping_redoes_unfinished_and_edited_photos(arguments, photos, tmp_path, capsys):
     main(arguments)
     (tmp_path / "out/depth_bw/a.jpg_pred.png").unlink()
-    os.utime(tmp_path / "out/depth_npy/a.png_pred.npy", (0, 0))
+    Image.new("RGB", (56, 40)).save(photos / "a.png")
     assert main([*arguments, "--skip_existing"]) == 0
     assert "2 skipped" in capsys.readouterr().out
     assert (tmp_path / "out/depth_bw/a.jpg_pred.png").exists()
@@ -112,13 +116,15 @@ def test_meters_from_each_form_of_points(arguments, photos, tmp_path, capsys):
     np.savetxt(tmp_path / "a.CSV", points_of(sparse), delimiter=";")
     Image.fromarray((sparse * 1000).round().astype(np.uint16)).save(tmp_path / "a.png")
     assert main([*arguments, "--sparse_depth", str(tmp_path / "a.png")]) == 1
-    assert "--sparse_depth_scale" in capsys.readouterr().err
+    assert "scale" in capsys.readouterr().err
     assert not (tmp_path / "out/depth_npy").exists()
     for name, *flags in [["points"], ["a.CSV", "--point_cloud", "ply"], ["a.png", "--sparse_depth_scale", "1000"]]:
         assert main([*arguments, "--sparse_depth", str(tmp_path / name), *flags]) == 0
         assert "residual of 0.0%" in capsys.readouterr().out
         assert_allclose(np.load(tmp_path / "out/depth_m/a_pred.npy"), truth, rtol=2e-3)
-    assert "meters; field of view 60 degrees, assumed" in PlyData.read(tmp_path / "out/point_cloud/a_pred.ply").comments
+        if "--point_cloud" in flags:
+            note = PlyData.read(tmp_path / "out/point_cloud/a_pred.ply").comments[-1]
+            assert re.fullmatch(r"meters, from 2\S* to [45]\S*; field of view 60 degrees, assumed", note)
 
 
 @pytest.mark.parametrize(
@@ -135,11 +141,10 @@ def test_a_surface_states_its_assumptions(arguments, tmp_path, monkeypatch, flag
     exif = Image.Exif()
     exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.FocalLengthIn35mmFilm] = 50
     Image.new("RGB", (60, 40)).save("lens.jpg", exif=exif)
-    (tmp_path / "camera.yml").write_text("camera_matrix: !!opencv-matrix\n  data: [60, 0, 30, 0, 60, 20, 0, 0, 1]\n")
+    (tmp_path / "camera.yml").write_text("camera_matrix:\n  data: [60, 0, 30, 0, 60, 20, 0, 0, 1]\n")
     arguments[1] = "lens.jpg"
     assert main([*arguments, "--mesh", "PLY", *flags.split()]) == 0
-    note = f"relative depth, assumed to span 1 to 4 m; field of view {camera}"
-    assert note in PlyData.read("out/mesh/lens_pred.ply").comments
+    assert f"unknown scale and shift; field of view {camera}" in PlyData.read("out/mesh/lens_pred.ply").comments[-1]
 
 
 def test_tiles_and_ensembles_equal_python(arguments, photos, tmp_path):
