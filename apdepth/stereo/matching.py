@@ -1,7 +1,6 @@
-"""From two photos to disparity, occlusion and depth."""
+"""From two photos to disparity, confidence and depth."""
 
-from dataclasses import dataclass
-from os import PathLike
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,39 +8,71 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from apdepth.calibration import Calibration, read_calibration
+from apdepth.calibration.reading import CalibrationSource
 from apdepth.errors import InputError
 from apdepth.geometry.cameras import StereoCamera
-from apdepth.io.images import read_image
-from apdepth.io.pixels import to_rgb
+from apdepth.io.images import ImageSource, load_images
+from apdepth.results.depth_map import DepthMap
+from apdepth.stereo.layouts import evident_layout, split_views
 from apdepth.stereo.modeling_stereo import StereoModel
-from apdepth.stereo.occlusion import hidden_or_unsure, views_disagree
-from apdepth.stereo.pair_survey import survey_pair, working_scale
+from apdepth.stereo.occlusion import LEAST_CONFIDENCE, confidence_from_views, confidence_from_volume
+from apdepth.stereo.pair_survey import NOT_RECTIFIED, survey_pair, working_scale
+from apdepth.stereo.rectifying import PairRectifier, require_same_size
 
-View = str | PathLike[str] | Image.Image | np.ndarray
 MAX_PIXELS = 110_000_000
 _SMALLEST_DISPARITY = 0.5
 """Less than this cannot be told from infinity."""
+_FRAMES_PER_SURVEY = 10
 
 
 @dataclass(frozen=True)
 class StereoResult:
-    """HxW maps for the left view, at the input's size."""
+    """HxW maps for the rectified left view, at the input's size."""
 
     disparity: np.ndarray
     """float32 pixels, never negative: `left[y, x]` matches `right[y, x - d]`."""
     occluded: np.ndarray | None
     """True where the right view does not confirm the disparity, which is then a guess from the surroundings."""
+    confidence: np.ndarray | None = None
+    """float32 from 0 to 1. `occluded` is where it is under 0.7."""
+    image: Image.Image | None = None
+    """The rectified left view."""
+    calibration: Calibration | None = None
+    """Of the rectified pair."""
+    from_raw_views: bool = False
+    """Whether `image` was rectified here, and so is not the photo that was given."""
+    outside: np.ndarray | None = None
+    """True where rectifying left `image` without content. Disparity and depth are 0 there."""
+    filled: bool = False
+    """Whether a monocular model's shape stands in where confidence is low."""
 
-    def depth(self, camera: StereoCamera) -> np.ndarray:
-        """float32 meters along the optical axis, and 0 where the disparity is too small to tell."""
+    def depth(self, camera: StereoCamera | Calibration | None = None) -> np.ndarray:
+        """float32 meters along the optical axis, and 0 where the disparity is too small to tell.
+
+        Args:
+            camera: Of the rectified pair, if it was matched without a calibration.
+        """
+        camera = camera or self.calibration
+        if isinstance(camera, Calibration):
+            camera = camera.for_image(self.disparity.shape[::-1]).stereo
+        if camera is None:
+            raise InputError("meters need a rig's calibration. Match the pair with `calibration=`")
         known = (self.disparity > 0) & (self.disparity >= _SMALLEST_DISPARITY - camera.doffs)
         return np.where(known, camera.depth(self.disparity), 0).astype(np.float32, copy=False)
 
+    def to_depth_map(self, confirmed_only: bool = False) -> DepthMap:
+        """In meters, or without a calibration up to scale. What is too far to tell is sky.
 
-def _as_image(view: View) -> Image.Image:
-    if isinstance(view, str | PathLike):
-        return read_image(view)
-    return to_rgb(view if isinstance(view, Image.Image) else np.asarray(view))
+        Args:
+            confirmed_only: Leave the occluded pixels unknown, unless they were filled.
+        """
+        depth = self.depth(self.calibration or StereoCamera(self.disparity.shape[1], 1 / 16))
+        unknown = np.zeros(depth.shape, bool) if self.outside is None else self.outside
+        if confirmed_only and self.occluded is not None and not self.filled:
+            unknown = unknown | self.occluded
+        unit, camera = ("m", self.calibration.intrinsics) if self.calibration else ("relative", None)
+        return DepthMap(np.where(unknown, 0, depth), unit, self.image, camera, sky=(depth == 0) & ~unknown)
 
 
 def _as_tensor(image: Image.Image, size: tuple[int, int], device: torch.device) -> Tensor:
@@ -50,8 +81,8 @@ def _as_tensor(image: Image.Image, size: tuple[int, int], device: torch.device) 
 
 
 def _predict(model: StereoModel, views: list[Tensor], reach: float, occlusion: bool) -> tuple[Tensor, Tensor | None]:
-    """1x1xHxW disparity and, if asked for, the mask."""
-    if has_confidence := hasattr(model, "predict_with_confidence"):
+    """1x1xHxW disparity and, if asked for, confidence."""
+    if has_volume := hasattr(model, "predict_with_confidence"):
         found = model.predict_with_confidence(*views, **{"reach": reach} if model.device.type == "cpu" else {})
     else:
         found = model.predict(*views, both_views=occlusion)
@@ -59,48 +90,159 @@ def _predict(model: StereoModel, views: list[Tensor], reach: float, occlusion: b
         raise InputError("the model gave NaN or infinite disparity. Check its weights, or run it in float32")
     if not occlusion:
         return found[:, :1], None
-    return found[:, :1], (hidden_or_unsure if has_confidence else views_disagree)(*found.chunk(2, 1))
+    return found[:, :1], (confidence_from_volume if has_volume else confidence_from_views)(*found.chunk(2, 1))
 
 
 @torch.no_grad()
-def match_stereo(
-    model: StereoModel,
-    left: View,
-    right: View,
-    *,
-    occlusion: bool = True,
-    check: bool = True,
-    max_disparity: float | None = None,
-) -> StereoResult:
-    """Match a rectified pair of files, PIL images or HxWx3 arrays. A large pair is shrunk for the model.
-
-    Args:
-        occlusion: Also mark the pixels that the right view does not confirm.
-        check: Refuse a pair that is swapped, is not rectified or shows two scenes.
-        max_disparity: The largest disparity to expect, in pixels. By default it is measured on the pair's corners.
-    """
-    views = _as_image(left), _as_image(right)
+def _run_model(model: StereoModel, views: tuple[Image.Image, ...], reach: float, occlusion: bool) -> StereoResult:
     width, height = size = views[0].size
-    if views[1].size != size:
-        raise InputError(
-            f"the views differ in size: the left is {width}x{height} and the right {views[1].width}x{views[1].height}"
-        )
-    if width * height > MAX_PIXELS:
-        raise InputError(f"the views have {width * height / 1e6:.0f} megapixels; the limit is {MAX_PIXELS / 1e6:.0f}")
-    if max_disparity is not None and not 0 < max_disparity <= width:
-        raise InputError(f"max_disparity must be above 0 and at most the width, {width}, not {max_disparity:g}")
-    survey = survey_pair(*views)
-    if check and survey.problem:
-        raise InputError(survey.problem)
-
-    reach = max_disparity or survey.max_disparity
     scale = working_scale(model.config, size, reach)
     working_size = max(1, round(width * scale)), max(1, round(height * scale))
     tensors = [_as_tensor(view, working_size, model.device) for view in views]
-    disparity, occluded = _predict(model, tensors, reach * scale, occlusion)
-    if working_size != size:
-        disparity = F.interpolate(disparity * (width / working_size[0]), (height, width), mode="bilinear")
-        if occluded is not None:
-            occluded = F.interpolate(occluded.byte(), (height, width), mode="nearest-exact").bool()
-    mask = None if occluded is None else occluded[0, 0].cpu().numpy()
-    return StereoResult(disparity[0, 0].contiguous().cpu().numpy(), mask)
+    disparity, confidence = _predict(model, tensors, reach * scale, occlusion)
+
+    def at_full_size(values: Tensor) -> np.ndarray:
+        values = values if working_size == size else F.interpolate(values, (height, width), mode="bilinear")
+        return values[0, 0].contiguous().cpu().numpy()
+
+    pixels = at_full_size(disparity if working_size == size else disparity * (width / working_size[0]))
+    if confidence is None:
+        return StereoResult(pixels, None)
+    return StereoResult(pixels, (sure := at_full_size(confidence)) < LEAST_CONFIDENCE, sure)
+
+
+class PairMatcher:
+    """Matches the pairs of one rig, and keeps what they share. The arguments are those of `match_stereo`."""
+
+    def __init__(
+        self,
+        model: StereoModel,
+        calibration: CalibrationSource | None = None,
+        *,
+        occlusion: bool = True,
+        check: bool = True,
+        max_disparity: float | None = None,
+        layout: str | None = None,
+        views: str | None = None,
+    ) -> None:
+        if views == "raw" and calibration is None:
+            raise InputError("raw views need their rig's calibration")
+        self.model, self.occlusion, self.check = model, occlusion, check
+        self.max_disparity, self.layout = max_disparity, layout
+        self.calibration = None if calibration is None else read_calibration(calibration)
+        self._rectifier = self.calibration and PairRectifier(self.calibration, views)
+        self._checked_frames, self._reach = 0, 0.0
+
+    def match(self, left: ImageSource, right: ImageSource | None = None) -> StereoResult:
+        """One pair, which is checked by itself."""
+        return self._match(*self._load(left, right, self.layout)[:3], check=self.check, survey=True)
+
+    def __call__(self, left: ImageSource, right: ImageSource | None = None) -> StereoResult:
+        """The next frame of a stream. Only the first that shows something is checked."""
+        *views, orientation, self.layout = self._load(left, right, self.layout)
+        if not self._checked_frames and np.asarray(views[0].reduce(4).convert("L")).std() < 4:
+            return self._blank(views[0])
+        check = self.check and not self._checked_frames
+        result = self._match(*views, orientation, check, survey=self._checked_frames % _FRAMES_PER_SURVEY == 0)
+        self._checked_frames += 1
+        return result
+
+    def _blank(self, left: Image.Image) -> StereoResult:
+        """A camera's first frames are often black. They say nothing of depth, nor of the rig."""
+        zeros = np.zeros(left.size[::-1], np.float32)
+        if calibration := self.calibration:
+            _, _, calibration = PairRectifier(calibration, "rectified" if calibration.stereo else "raw")(left, left)
+        return StereoResult(zeros, zeros == 0, zeros, left, calibration, outside=zeros == 0)
+
+    @staticmethod
+    def _load(
+        left: ImageSource, right: ImageSource | None, layout: str | None
+    ) -> tuple[Image.Image, Image.Image, int, str | None]:
+        """Both views, their EXIF orientation, and their layout if they came as one image."""
+        if layout and right is not None:
+            raise InputError(f"{layout} is for one image that holds both views, but two were given")
+        loaded = load_images([left] if right is None else [left, right])
+        if right is not None:
+            return loaded[0].image, loaded[1].image, loaded[0].orientation, None
+        if not (layout := layout or evident_layout(loaded[0].image)):
+            raise InputError(
+                "the image's halves do not evidently show one scene. Give the right view too, or name the layout "
+                "(side_by_side or over_under)"
+            )
+        return *split_views(loaded[0].image, layout), 1, layout
+
+    def _match(
+        self, left: Image.Image, right: Image.Image, orientation: int, check: bool, survey: bool
+    ) -> StereoResult:
+        require_same_size(left, right)
+        if (pixels := left.width * left.height) > MAX_PIXELS:
+            raise InputError(f"the views have {pixels / 1e6:.0f} megapixels; the limit is {MAX_PIXELS / 1e6:.0f}")
+        if (limit := self.max_disparity) is not None and not 0 < limit <= left.width:
+            raise InputError(f"max_disparity must be above 0 and at most the width, {left.width}, not {limit:g}")
+        calibration = rectification = None
+        if self._rectifier:
+            left, right, calibration = self._rectifier(left, right, orientation)
+            rectification = self._rectifier.rectification
+        if check or (survey and not limit):
+            found = survey_pair(left, right)
+            if check and found.problem:
+                raise InputError(self._with_remedy(found.problem, rectification is not None))
+            self._reach = found.max_disparity
+
+        result = _run_model(self.model, (left, right), limit or self._reach, self.occlusion)
+        outside = rectification and rectification.outside
+        result = replace(result, image=left, calibration=calibration, from_raw_views=bool(rectification))
+        if outside is not None and result.confidence is not None:
+            result = replace(result, confidence=result.confidence * ~outside, occluded=result.occluded | outside)
+        result = self._finish(result, right)
+        return result if outside is None else replace(result, disparity=result.disparity * ~outside, outside=outside)
+
+    def _finish(self, result: StereoResult, right: Image.Image) -> StereoResult:
+        """A subclass's last step, which sees the rectified right view too."""
+        return result
+
+    def _with_remedy(self, problem: str, was_raw: bool) -> str:
+        if not problem.startswith(NOT_RECTIFIED):
+            return problem
+        if was_raw and self.calibration:
+            return (
+                f"with {self.calibration.name}, {problem}. The views are swapped, or that calibration is of another "
+                "rig, or a camera has moved since. `apdepth calibrate` makes a new one"
+            )
+        return (
+            f"{problem}. Give a calibration with the raw cameras (K, D, R and T), and it is rectified here. "
+            "`apdepth calibrate` makes one from photos of a chessboard"
+        )
+
+
+def match_stereo(
+    model: StereoModel,
+    left: ImageSource,
+    right: ImageSource | None = None,
+    *,
+    calibration: CalibrationSource | None = None,
+    occlusion: bool = True,
+    check: bool = True,
+    max_disparity: float | None = None,
+    layout: str | None = None,
+    views: str | None = None,
+) -> StereoResult:
+    """Match a pair of files, URLs, PIL images, arrays or tensors. A large pair is shrunk for the model.
+
+    Args:
+        right: `None` if `left` holds both views.
+        calibration: What `read_calibration` takes. It gives meters, and rectifies a raw pair.
+        occlusion: Also give the confidence, and mark the pixels that the right view does not confirm.
+        check: Refuse a pair that is swapped, is not rectified or shows two scenes.
+        max_disparity: The largest disparity to expect, in pixels. By default it is measured on the pair's corners.
+        layout: `"side_by_side"` or `"over_under"`, for one image. By default its halves show which.
+        views: `"raw"` or `"rectified"`, if the calibration serves both. By default the pair's rows show which.
+
+    Example:
+        ```python
+        result = apdepth.match_stereo(apdepth.load_stereo(), "left.png", "right.png", calibration="rig.yml")
+        meters = result.depth()
+        ```
+    """
+    choices = {"occlusion": occlusion, "check": check, "max_disparity": max_disparity, "layout": layout, "views": views}
+    return PairMatcher(model, calibration, **choices).match(left, right)  # type: ignore[arg-type]

@@ -9,13 +9,15 @@ from PIL import Image
 
 from apdepth.errors import InputError
 from apdepth.stereo.configuration_stereo import StereoConfig
-from apdepth.stereo.sparse_matches import match_corners
+from apdepth.stereo.sparse_matches import ROW_TOLERANCE, CornerMatches
 
+NOT_RECTIFIED = "the pair is not rectified"
 _SURVEY_PIXELS = 750_000
 _FEWEST_MATCHES = 6
-_TOLERANCE = 1
-"""Pixels of the surveyed image by which a match may leave its row, or fall below zero disparity."""
 _OFF_ROW_SHARE, _NEGATIVE_SHARE, _SWAPPED_SHARE = 0.35, 0.15, 0.05
+_MOSTLY_REPEATING = 100
+"""Of about 280 corners. An unrectified pair has up to 75 that repeat and match on their row by chance."""
+_EVIDENT_MATCHES = 20
 _HEADROOM = 1.15
 """The nearest surface may be nearer than the nearest matched corner."""
 MAX_WORKING_PIXELS, MAX_WORKING_WIDTH = 2_100_000, 2048
@@ -29,36 +31,61 @@ class PairSurvey:
     """In pixels of the pair."""
 
 
-def _problem(rises: torch.Tensor, disparities: torch.Tensor, scale: float) -> str | None:
-    if len(rises) < _FEWEST_MATCHES:
+def _match(left: Image.Image, right: Image.Image) -> tuple[CornerMatches, float]:
+    """The matches, and the scale of the images in which they were found."""
+    scale = min(1.0, math.sqrt(_SURVEY_PIXELS / (left.width * left.height)))
+    size = max(1, round(left.width * scale)), max(1, round(left.height * scale))
+    grays = (np.array(view.convert("L").resize(size, Image.Resampling.BILINEAR)) for view in (left, right))
+    return CornerMatches(*(torch.from_numpy(gray) / 255 for gray in grays)), scale
+
+
+def _problem(offsets: torch.Tensor, scale: float, repeating: int = 0) -> str | None:
+    """Corners of a pattern that repeats along the rows count for the pair, though less than clear matches do."""
+    rises, disparities = offsets.unbind(1)
+    votes = len(rises) + (repeating // 3 if repeating >= _MOSTLY_REPEATING else 0)
+    if votes < _FEWEST_MATCHES:
         return "the views have too little in common: they show different scenes, or are too small, dark or plain"
-    off_row = rises.abs() > _TOLERANCE
-    if off_row.float().mean() > _OFF_ROW_SHARE:
+    off_row = rises.abs() > ROW_TOLERANCE
+    if (share := int(off_row.sum()) / votes) > _OFF_ROW_SHARE:
         gap = rises[off_row].abs().median() / scale
-        return (
-            f"the pair is not rectified: {off_row.float().mean():.0%} of the matched points lie on different rows, "
-            f"about {gap:.0f} px apart. Rectify it first, for example with OpenCV's stereoRectify"
-        )
-    negative, positive = ((sign * disparities[~off_row] > _TOLERANCE).float().mean() for sign in (-1, 1))
+        return f"{NOT_RECTIFIED}: {share:.0%} of the matched points lie on different rows, about {gap:.0f} px apart"
+    negative, positive = (int((sign * disparities[~off_row] > 1).sum()) / (votes - off_row.sum()) for sign in (-1, 1))
     if negative > _NEGATIVE_SHARE and positive <= _SWAPPED_SHARE:
         return "the views are swapped: things lie further right in the right image. Give the left camera's first"
     if negative > _NEGATIVE_SHARE:
         return (
-            f"{negative:.0%} of the matched points have negative disparity: the views are swapped, or the cameras "
-            "converge and the pair is not rectified with zero disparity at infinity"
+            f"{NOT_RECTIFIED}, or its views are swapped: {negative:.0%} of the matched points have negative "
+            "disparity, as they have where the cameras converge"
         )
     return None
 
 
 def survey_pair(left: Image.Image, right: Image.Image) -> PairSurvey:
     """Look at two views of the same size."""
-    scale = min(1.0, math.sqrt(_SURVEY_PIXELS / (left.width * left.height)))
-    size = max(1, round(left.width * scale)), max(1, round(left.height * scale))
-    grays = (np.array(view.convert("L").resize(size, Image.Resampling.BILINEAR)) for view in (left, right))
-    rises, disparities = match_corners(*(torch.from_numpy(gray) / 255 for gray in grays)).unbind(1)
+    matches, scale = _match(left, right)
+    rises, disparities = matches.offsets.unbind(1)
     # The very largest may be a false match on a repeating pattern.
-    largest = disparities[rises.abs() <= _TOLERANCE].sort().values[-2:-1].sum().clamp(min=0).item()
-    return PairSurvey(_problem(rises, disparities, scale), _HEADROOM * largest / scale)
+    largest = disparities[rises.abs() <= ROW_TOLERANCE].sort().values[-2:-1].sum().clamp(min=0).item()
+    if problem := _problem(matches.offsets, scale):
+        offsets, repeating = matches.without_repeats()
+        problem = _problem(offsets, scale, repeating)
+    return PairSurvey(problem, _HEADROOM * largest / scale)
+
+
+def row_error(left: Image.Image, right: Image.Image) -> float | None:
+    """The median distance between the rows of matched corners, in pixels. `None` if too few match."""
+    matches, scale = _match(left, right)
+    offsets, _ = matches.without_repeats()
+    return offsets[:, 0].abs().median().item() / scale if len(offsets) >= _FEWEST_MATCHES else None
+
+
+def show_one_scene(left: Image.Image, right: Image.Image) -> bool:
+    """Whether two images are evidently the views of a rig, raw or rectified."""
+    matches, scale = _match(left, right)
+    if len(matches.offsets) < _EVIDENT_MATCHES:
+        return False
+    rises, disparities = (matches.without_repeats()[0].abs() / scale).unbind(1)
+    return int(((rises < left.height / 10) & (disparities < left.width / 2)).sum()) >= _EVIDENT_MATCHES
 
 
 def working_scale(config: StereoConfig, size: tuple[int, int], max_disparity: float) -> float:

@@ -11,11 +11,14 @@ from apdepth.stereo.stereo_ops import resize_view
 
 _COARSE_PIXELS, _CORNERS = 30_000, 256
 _COARSE_RADIUS, _FINE_RADIUS, _PEAK_RADIUS = 4, 7, 2
+_NEIGHBORS = 8
 _FLAT = 0.004
 """A patch whose gray values spread less than this is noise."""
-_LEAST_SIMILARITY = 0.75
+_LEAST_SIMILARITY, _CLOSE_SIMILARITY = 0.75, 0.95
 _DISTINCTNESS = 0.6
 """The best match's dissimilarity must be below this share of its nearest rival's."""
+ROW_TOLERANCE = 1.5
+"""Pixels by which a match may leave its row."""
 
 
 def _patches(image: Tensor, centers: Tensor, radius: int) -> Tensor:
@@ -51,8 +54,8 @@ def _corners(image: Tensor) -> Tensor:
     return _position(index.flatten(), strength.shape[1]) + _COARSE_RADIUS
 
 
-def _search(wanted: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
-    """Where each of the NxC descriptors is best among the HxWxC candidates, and whether it is clearly so."""
+def _search(wanted: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Where each of the NxC descriptors is best among the HxWxC candidates, how similar, and the best elsewhere."""
     similarity = new_floats(*candidates.shape[:2], len(wanted))
     torch.bmm(candidates, wanted.T.expand(len(candidates), -1, -1), out=similarity)
     # Finding the row first is several times quicker than one search with indices.
@@ -63,24 +66,77 @@ def _search(wanted: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
     on_peak = (torch.arange(similarity.shape[1]) - found[:, 1:]).abs() <= _PEAK_RADIUS
     beside_peak = similarity[near_rows, :, each[:, None]].masked_fill_(on_peak[:, None], -1)
     rival = row_bests.T.scatter(1, near_rows, beside_peak.amax(2)).amax(1)
-    return found, (best > _LEAST_SIMILARITY) & (1 - best < _DISTINCTNESS * (1 - rival))
+    return found, best, rival
 
 
-def _match_anywhere(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-    corners, candidates = _corners(left), _every_descriptor(right, _COARSE_RADIUS)
-    found, sure = _search(_descriptors(_patches(left, corners, _COARSE_RADIUS)), candidates)
-    return corners[sure], found[sure] + _COARSE_RADIUS
+def _refine(wanted: Tensor, right: Tensor, ends: Tensor, reach: int) -> tuple[Tensor, Tensor]:
+    """The best place within `reach` of each of `ends`, with a fractional row, and its similarity."""
+    side = 2 * reach + 1
+    candidates = _every_descriptor(_patches(right, ends, _FINE_RADIUS + reach), _FINE_RADIUS).flatten(1, 2)
+    similarity = (wanted[:, None] @ candidates.mT)[:, 0]
+    best, index = similarity.max(1)
+    above, below = (similarity.gather(1, (index[:, None] + step) % side**2)[:, 0] for step in (-side, side))
+    places = (ends + _position(index, side) - reach).float()
+    places[:, 0] += ((below - above) / (2 * (2 * best - above - below)).clamp(min=1e-6)).clamp(-0.5, 0.5)
+    return places, best
 
 
-def match_corners(left: Tensor, right: Tensor) -> Tensor:
-    """Nx2 whole pixels: how far (up, left) each matched corner of the HxW gray `left` lies in `right`."""
-    factor = math.ceil(math.sqrt(left.numel() / _COARSE_PIXELS))
-    size = [side // factor for side in left.shape]
-    if min(size) <= 2 * _COARSE_RADIUS + 1:
-        return torch.zeros(0, 2)
-    views = torch.stack([left, right])[:, None, : size[0] * factor, : size[1] * factor]
-    starts, ends = (points * factor + factor // 2 for points in _match_anywhere(*resize_view(views, size)[:, 0]))
-    candidates = _every_descriptor(_patches(right, ends, _FINE_RADIUS + factor), _FINE_RADIUS).flatten(1, 2)
-    best, index = (_descriptors(_patches(left, starts, _FINE_RADIUS))[:, None] @ candidates.mT)[:, 0].max(1)
-    ends += _position(index, 2 * factor + 1) - factor
-    return (starts - ends)[best > _LEAST_SIMILARITY].float()
+class CornerMatches:
+    """The corners of the HxW gray `left`, each with its best match anywhere in `right`."""
+
+    def __init__(self, left: Tensor, right: Tensor) -> None:
+        self._left, self._right = left, right
+        self._factor = factor = math.ceil(math.sqrt(left.numel() / _COARSE_PIXELS))
+        size = [side // factor for side in left.shape]
+        self.offsets = torch.zeros(0, 2)
+        """Nx2 pixels: how far (up, left) each corner with a clear match lies in `right`."""
+        self._corners = torch.zeros(0, 2, dtype=torch.long)
+        if min(size) <= 2 * _COARSE_RADIUS + 1:
+            return
+        views = torch.stack([left, right])[:, None, : size[0] * factor, : size[1] * factor]
+        self._small_left, small_right = resize_view(views, size)[:, 0]
+        self._corners = _corners(self._small_left)
+        self._coarse = _descriptors(_patches(self._small_left, self._corners, _COARSE_RADIUS))
+        found, best, rival = _search(self._coarse, _every_descriptor(small_right, _COARSE_RADIUS))
+        self._clear = ((best > _LEAST_SIMILARITY) & (1 - best < _DISTINCTNESS * (1 - rival))).nonzero()[:, 0]
+        self._best = best
+
+        starts, ends = (self._full_size(points[self._clear]) for points in (self._corners, found + _COARSE_RADIUS))
+        places, similarity = _refine(_descriptors(_patches(left, starts, _FINE_RADIUS)), right, ends, factor)
+        holds = similarity > _LEAST_SIMILARITY
+        self.offsets, self._similarity, self._clear = (starts - places)[holds], similarity[holds], self._clear[holds]
+
+    def _full_size(self, points: Tensor) -> Tensor:
+        return points * self._factor + self._factor // 2
+
+    def _best_on_row(self, corners: Tensor) -> Tensor:
+        """Each corner's best similarity where a rectified pair would have its match."""
+        bests = []
+        for start in self._full_size(corners):
+            wanted = _descriptors(_patches(self._left, start[None], _FINE_RADIUS))[0]
+            rows = (start[0] + torch.arange(-_FINE_RADIUS, _FINE_RADIUS + 1)).clamp(0, len(self._right) - 1)
+            strip = F.pad(self._right[rows], (_FINE_RADIUS, _FINE_RADIUS), "replicate")
+            candidates = _every_descriptor(strip[:, : int(start[1]) + 2 * _FINE_RADIUS + 1], _FINE_RADIUS)
+            bests.append((candidates[0] @ wanted).max())
+        return torch.tensor(bests)
+
+    def without_repeats(self) -> tuple[Tensor, int]:
+        """A slower second look, for repeating patterns, in which the best match is often another copy.
+
+        Returns:
+            The offsets that no repetition explains, and how many corners repeat and have a close match on their row.
+        """
+        if not len(self._corners):
+            return self.offsets, 0
+        _, _, twin = _search(self._coarse, _every_descriptor(self._small_left, _COARSE_RADIUS))
+        repeats = 1 - twin < (1 - self._best) / _DISTINCTNESS
+        on_row = self._best_on_row(self._corners)
+        is_odd = (self.offsets[:, 0].abs() > ROW_TOLERANCE) | (self.offsets[:, 1] < -1)
+        explained = 1 - on_row[self._clear] < ((1 - self._similarity) / _DISTINCTNESS).clamp(min=1 - _CLOSE_SIMILARITY)
+        # A rig's misalignment changes slowly across the frame, and a false match stands alone.
+        corners = self._corners[self._clear].float()
+        neighbors = torch.cdist(corners, corners).argsort(1)[:, 1 : _NEIGHBORS + 1]
+        gaps = (self.offsets[neighbors] - self.offsets[:, None]).abs()
+        is_alone = (gaps <= 2 + 0.1 * self.offsets[:, None].abs()).all(2).sum(1) < 2
+        repeating = (twin > _CLOSE_SIMILARITY) & (on_row > _CLOSE_SIMILARITY)
+        return self.offsets[~(repeats[self._clear] | (is_odd & (explained | is_alone)))], int(repeating.sum())

@@ -1,0 +1,89 @@
+"""Undistorts and rectifies the views of a raw rig, with OpenCV."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from apdepth.calibration.cameras import Calibration, Camera, rigid_motion
+from apdepth.errors import InputError
+from apdepth.geometry.cameras import Intrinsics
+
+_LARGEST_SIDE = 32_766
+"""Of `cv2.remap`."""
+
+
+def _require_side_by_side(left_to_right: np.ndarray, name: str) -> None:
+    across, down, forward = -left_to_right[:3, :3].T @ left_to_right[:3, 3]
+    if abs(across) < max(abs(down), abs(forward)):
+        raise InputError(
+            f"in {name}, the cameras do not stand side by side. For a vertical rig, turn both cameras' images by "
+            "90 degrees, and calibrate those"
+        )
+    if across < 0:
+        raise InputError(
+            f"in {name}, the second camera stands to the left of the first. Calibrate with the left camera first, "
+            "and give R and T from the left camera to the right one, as OpenCV does"
+        )
+
+
+class Rectification:
+    """The maps that rectify a raw rig, which must have been fitted to its images with `for_image`.
+
+    A rectified camera that the file gives is kept. Otherwise the views are zoomed until every pixel is valid.
+
+    Attributes:
+        calibration: Of the rectified pair.
+        outside: True where the rectified left view shows nothing, or `None` if that is nowhere.
+    """
+
+    def __init__(self, raw: Calibration) -> None:
+        cameras, pose = raw.raw_cameras, raw.left_to_right
+        width, height = cameras[0].width, cameras[0].height
+        assert pose is not None and width and height
+        _require_side_by_side(pose, raw.name)
+        if any(camera.distortion is None for camera in cameras):
+            raise InputError(f"{raw.name} needs the distortion of both cameras, D1 and D2. Give zeros for none")
+        if max(width, height) > _LARGEST_SIDE:
+            raise InputError(f"images of over {_LARGEST_SIDE} px cannot be rectified")
+        lenses = [(camera.matrix, camera.coefficients(raw.name)) for camera in cameras]
+        is_fisheye = any(camera.lens == "fisheye" for camera in cameras)
+        ideal = [(matrix, 0 * terms if is_fisheye else terms) for matrix, terms in lenses]
+        *rotations, projection, _, _, _, _ = cv2.stereoRectify(
+            *ideal[0], *ideal[1], (width, height), pose[:3, :3].copy(), pose[:3, 3:].copy(), alpha=0
+        )
+
+        # With an offset between the principal points, distant things would have negative disparity.
+        if raw.rectified_camera and abs(raw.doffs) < 0.01:
+            intrinsics = raw.intrinsics
+            if all(camera.rectification is not None for camera in cameras):
+                rotations = [camera.rectification for camera in cameras]
+        elif is_fisheye:  # No flat image holds a fisheye's whole view. This keeps the detail of its center.
+            intrinsics = Intrinsics.centered(cameras[0].intrinsics.fy, (height, width))
+        else:
+            intrinsics = Intrinsics(*projection[[0, 1, 0, 1], [0, 1, 2, 2]].tolist())
+        rectified = Camera(intrinsics, width, height)
+
+        self._maps = []
+        for camera, lens, rotation in zip(cameras, lenses, rotations, strict=True):
+            make = cv2.fisheye.initUndistortRectifyMap if camera.lens == "fisheye" else cv2.initUndistortRectifyMap
+            self._maps.append(make(*lens, rotation, rectified.matrix, (width, height), cv2.CV_32FC1))
+        columns, rows = self._maps[0]
+        outside = (columns < -2) | (columns > width + 1) | (rows < -2) | (rows > height + 1)
+        self.outside: np.ndarray | None = outside if outside.any() else None
+
+        extrinsics = replace(raw, raw_cameras=(replace(cameras[0], rectification=rotations[0]),)).as_raw().extrinsics
+        self.calibration = Calibration(
+            rectified_camera=rectified,
+            baseline_m=float(np.linalg.norm(pose[:3, 3])),
+            extrinsics=None if extrinsics is None else rigid_motion(rotations[0]) @ extrinsics,
+            name=raw.name,
+        )
+
+    def __call__(self, left: Image.Image, right: Image.Image) -> tuple[Image.Image, Image.Image]:
+        left, right = (
+            Image.fromarray(cv2.remap(np.asarray(view), *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
+            for view, maps in zip((left, right), self._maps, strict=True)
+        )
+        return left, right
