@@ -11,11 +11,12 @@ from urllib.parse import unquote, urlsplit
 
 
 class MockHub(ThreadingHTTPServer):
-    """`repos` maps a repository id to {path: bytes}."""
+    """`repos` maps a repository id to {path: bytes}, and `tags` maps (repository id, tag) to the same."""
 
     def __init__(self, home):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repos, self.private, self.downloads = {}, {}, []
+        self.tags, self.requests, self.created = {}, [], {}
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.environment = os.environ | {
             "HF_ENDPOINT": self.url,
@@ -42,6 +43,10 @@ def _sha(data):
     return hashlib.sha1(data).hexdigest()
 
 
+def _commit(files):
+    return _sha(repr([(path, _sha(data)) for path, data in files.items()]).encode())
+
+
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
@@ -57,15 +62,21 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _route(self):
         path = unquote(urlsplit(self.path).path)
-        match = re.fullmatch(r"(?:/api/models|/api/spaces|/spaces)?/([^/]+/[^/]+)(?:/(\w+)/[^/]+/?(.*))?", path)
-        return match.groups() if match else (None, None, None)
+        match = re.fullmatch(r"(?:/api/models|/api/spaces|/spaces)?/([^/]+/[^/]+)(?:/(\w+)/([^/]+)/?(.*))?", path)
+        self.server.requests.append((path, self.headers["Authorization"]))
+        return match.groups() if match else (None,) * 4
 
     def do_GET(self):
-        repo_id, action, name = self._route()
+        repo_id, action, revision, name = self._route()
         if repo_id not in self.server.repos:
             return self._reply({"error": "Repository not found"}, 404, {"X-Error-Code": "RepoNotFound"})
-        files = self.server.repos[repo_id]
-        commit = _sha(repr([(path, _sha(data)) for path, data in files.items()]).encode())
+        versions = {tag: files for (owner, tag), files in self.server.tags.items() if owner == repo_id}
+        versions |= dict.fromkeys([None, "main"], self.server.repos[repo_id])
+        versions |= {_commit(files): files for files in versions.values()}
+        if revision not in versions:
+            return self._reply({"error": "Revision not found"}, 404, {"X-Error-Code": "RevisionNotFound"})
+        files = versions[revision]
+        commit = _commit(files)
         if action == "tree":
             return self._reply([{"type": "file", "path": p, "size": len(d), "oid": _sha(d)} for p, d in files.items()])
         if action != "resolve":
@@ -85,11 +96,12 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/api/repos/create":
             request = json.loads(body)
             repo_id = f"{request.get('organization') or 'user'}/{request['name']}"
+            self.server.created[repo_id] = request
             self.server.repos.setdefault(repo_id, {})
             self.server.private.setdefault(repo_id, request.get("private") or request.get("visibility") == "private")
             kind = "spaces/" if request.get("type") == "space" else ""
             return self._reply({"url": f"{self.server.url}/{kind}{repo_id}"})
-        repo_id, action, _ = self._route()
+        repo_id, action, *_ = self._route()
         if action == "preupload":
             files = json.loads(body)["files"]
             return self._reply({"files": [file | {"uploadMode": "regular", "shouldIgnore": False} for file in files]})

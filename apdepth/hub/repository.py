@@ -1,19 +1,22 @@
 """Finding a checkpoint's parts, in a folder or on the Hub, and loading each one whole or not at all."""
 
 import json
+import logging
 import pickle
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub import is_offline_mode, resolve_revision, snapshot_download
+from huggingface_hub.errors import HFValidationError, RevisionResolutionError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from apdepth.errors import InputError
+from apdepth.hub.ids import is_hub_id
 from apdepth.hub.progress import download_bar
 
 _WEIGHT_STEMS = ("diffusion_pytorch_model", "model", "pytorch_model")
@@ -21,29 +24,59 @@ _WEIGHT_FORMS = ((None, "safetensors"), (None, "bin"), ("fp16", "safetensors"), 
 _DAMAGED = (OSError, RuntimeError, ValueError, EOFError, SafetensorError, pickle.UnpicklingError)
 
 
+def _is_worth_saying(record: logging.LogRecord) -> bool:
+    return not record.getMessage().startswith("No files matched")  # Looking for an optional file is no fault.
+
+
 @dataclass(frozen=True)
 class Repository:
-    """A local folder or a Hub id. Only the files that are asked for are downloaded."""
+    """A local folder, or one commit of a Hub id. Only the files that are asked for are downloaded."""
 
     location: str | Path
+    revision: str | None = None
+    token: str | bool | None = field(default=None, repr=False)
+    cache_dir: str | Path | None = None
+    local_files_only: bool = False
 
     def __str__(self) -> str:
         return str(self.location)
 
+    @property
+    def access(self) -> dict[str, Any]:
+        """The options that hold for other repositories too."""
+        return {"token": self.token, "cache_dir": self.cache_dir, "local_files_only": self.local_files_only}
+
+    def other(self, location: str | Path) -> "Repository":
+        return Repository(location, **self.access)
+
+    @cached_property
+    def commit(self) -> str | None:
+        """`None` for a folder."""
+        if not is_hub_id(self.location):
+            return None
+        access = self.access | {"local_files_only": self.local_files_only or is_offline_mode()}
+        return resolve_revision(str(self), revision=self.revision, **access)
+
     def find(self, *patterns: str) -> list[Path]:
         root = Path(self.location).expanduser()
-        if not root.is_dir():
+        if is_hub_id(self.location):
             root = self._download(patterns)
+        elif not root.is_dir():
+            raise FileNotFoundError(f"{self} is neither a folder nor a Hub id of the form owner/name.")
+        elif self.revision not in (None, "main"):
+            raise InputError(f"{self} is a local folder, so it has no revision {self.revision}.")
         return sorted(path for pattern in patterns for path in root.glob(pattern))
 
     def _download(self, patterns: Sequence[str]) -> Path:
-        if isinstance(self.location, Path) or self.location.count("/") != 1 or Path(self.location).exists():
-            raise FileNotFoundError(f"{self} is neither a folder nor a Hub id of the form owner/name.")
+        logger = logging.getLogger(snapshot_download.__module__)
+        logger.addFilter(_is_worth_saying)
         try:
-            bar = download_bar(self.location)
-            return Path(snapshot_download(self.location, allow_patterns=list(patterns), tqdm_class=bar))
-        except (OSError, HFValidationError) as error:
+            wanted: dict[str, Any] = {"revision": self.commit, "allow_patterns": list(patterns)}
+            return Path(snapshot_download(str(self), tqdm_class=download_bar(str(self)), **wanted, **self.access))
+        except (OSError, HFValidationError, RevisionResolutionError) as error:
             raise FileNotFoundError(f"{self} is not a folder, and the Hub did not supply it: {error}") from error
+        finally:
+            logger.removeFilter(_is_worth_saying)
 
     def read_json(self, name: str) -> dict[str, Any] | None:
         """The file's content, or `None` if there is no such file."""

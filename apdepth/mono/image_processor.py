@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.nn.functional import interpolate
 
 from apdepth.errors import InputError
 from apdepth.io.color import colorize
-from apdepth.io.pixels import to_rgb
+from apdepth.io.images import read_image
 
 RESAMPLE_MODES = {"bilinear": "bilinear", "bicubic": "bicubic", "nearest": "nearest-exact"}
 NATIVE_PIXELS = 1280 * 1024
@@ -22,7 +23,7 @@ SKY_DISPARITY = 0.01
 _LARGE_PHOTO = 4_000_000
 """Above this many pixels Pillow resizes, with the same filters and in a fifth of the time. It rounds once more."""
 
-ImageInput = Image.Image | np.ndarray | torch.Tensor
+ImageInput = str | PathLike[str] | Image.Image | np.ndarray | torch.Tensor
 Size = tuple[int, int]
 
 
@@ -64,18 +65,18 @@ def mark_sky(disparity: torch.Tensor) -> torch.Tensor:
 
 class ApDepthImageProcessor:
     @staticmethod
-    def unbatch(image: ImageInput | Sequence[ImageInput]) -> list[Image.Image | np.ndarray]:
+    def unbatch(image: ImageInput | Sequence[ImageInput]) -> list[Any]:
         """List the images of any accepted input, with channels last."""
         if isinstance(image, list | tuple):
             return [single for item in image for single in ApDepthImageProcessor.unbatch(item)]
-        if isinstance(image, Image.Image):
+        if isinstance(image, str | PathLike | Image.Image):
             return [image]
         if isinstance(image, torch.Tensor):
             tensor = image.detach().cpu()
             tensor = tensor.float() if tensor.is_floating_point() else tensor
             image = (tensor.movedim(-3, -1) if tensor.ndim > 2 else tensor).numpy()
         if not isinstance(image, np.ndarray):
-            raise TypeError(f"Expected PIL images, arrays or tensors, not {type(image).__name__}. Open files first.")
+            raise TypeError(f"Expected paths, URLs, PIL images, arrays or tensors, not {type(image).__name__}.")
         return list(image) if image.ndim == 4 else [image]
 
     @staticmethod
@@ -93,10 +94,10 @@ class ApDepthImageProcessor:
         return torch.cat([band[0].round().clamp(0, 255).byte() for band in bands])
 
     def preprocess(
-        self, image: Image.Image | np.ndarray, resolution: int | None, method: str, device: torch.device | None = None
+        self, image: ImageInput, resolution: int | None, method: str, device: torch.device | None = None
     ) -> tuple[torch.Tensor, Size]:
         """One image as 3xHxW uint8 at its processing size, and its own upright size."""
-        photo = to_rgb(image)
+        photo = read_image(image)
         size = (photo.height, photo.width)
         return self.resample(photo, processing_size(size, resolution), method, device), size
 
@@ -116,6 +117,12 @@ class ApDepthImageProcessor:
     ) -> list[Image.Image]:
         """Color each map of a prediction with a matplotlib color map. In `Spectral`, near is red."""
         return [colorize(values, val_min, val_max, color_map) for values in _planes(depth)]
+
+    @staticmethod
+    def visualize_uncertainty(uncertainty: Any, saturation_percentile: float = 95) -> list[Image.Image]:
+        """Each map of an ensemble's spread in gray. What lies above the percentile is white."""
+        scaled = (values / max(np.percentile(values, saturation_percentile), 1e-9) for values in _planes(uncertainty))
+        return [Image.fromarray((values.clip(0, 1) * 255).astype(np.uint8)) for values in scaled]
 
     @staticmethod
     def export_depth_to_16bit_png(depth: Any) -> list[Image.Image]:

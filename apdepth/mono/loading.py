@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,10 @@ def load(
     tuned: bool = True,
     int8: bool = False,
     tiny_decoder: str | Path | None = None,
+    revision: str | None = None,
+    token: str | bool | None = None,
+    cache_dir: str | Path | None = None,
+    local_files_only: bool = False,
 ) -> ApDepthPipeline:
     """Load a depth pipeline. No code from the checkpoint is run.
 
@@ -47,11 +52,18 @@ def load(
         tuned: `False` leaves every layer as diffusers and transformers define it.
         int8: Run the prior's linear layers in 8 bits on the CPU, at some cost in accuracy.
         tiny_decoder: An `AutoencoderTiny` (`madebyollin/taesd`) to decode with, at some cost in accuracy.
+        revision: The branch, tag or commit of `model` on the Hub. All its files come from one commit.
+        token, cache_dir, local_files_only: As in `from_pretrained`, for every download.
+
+    Example:
+        >>> load()("photo.jpg").prediction.shape  # doctest: +SKIP
+        (1, 480, 640, 1)
     """
     device, weight_dtype = resolve_device(device), resolve_dtype(dtype)
     if int8 and (device.type, weight_dtype) != ("cpu", torch.float32):
         raise InputError("`int8` works on the CPU in float32 only.")
-    pipeline = _load_any("mini" if model is None else model, prior, base, weight_dtype)
+    repository = Repository("mini" if model is None else model, revision, token, cache_dir, local_files_only)
+    pipeline = _load_any(repository, prior, base, weight_dtype)
     if tuned:
         tune_pipeline(pipeline, dtype is None, device)
     else:
@@ -59,16 +71,17 @@ def load(
     if int8:
         use_int8(pipeline.prior)
     if tiny_decoder is not None:
-        use_tiny_decoder(pipeline.vae, Repository(tiny_decoder).load(AutoencoderTiny))
+        use_tiny_decoder(pipeline.vae, repository.other(tiny_decoder).load(AutoencoderTiny))
     return pipeline
 
 
 def _load_any(
-    model: str | Path, prior: PriorSource | None, base: str | Path | None, dtype: torch.dtype
+    repository: Repository, prior: PriorSource | None, base: str | Path | None, dtype: torch.dtype
 ) -> ApDepthPipeline:
-    repository = settings = Repository(model)
-    if named := find_named(model):
-        repository, settings = Repository(named.location), Repository(named.settings or named.location)
+    settings = repository
+    if named := find_named(repository.location):
+        repository = replace(repository, location=named.location)
+        settings = Repository(named.settings) if named.settings else repository
         prior = named.find_prior() if prior is None else prior
     index = settings.read_json("model_index.json") or {}
     if not repository.has("unet"):
@@ -98,6 +111,7 @@ def encode_empty_prompt(repository: Repository) -> list[list[float]]:
 def _load_complete(
     repository: Repository, index: dict[str, Any], prior: PriorSource | None, dtype: torch.dtype
 ) -> ApDepthPipeline:
+    ApDepthPipeline.require_own_kind(index)
     is_replaced = prior is not None
     if prior is None:
         files = repository.find("prior/*")
@@ -109,7 +123,7 @@ def _load_complete(
         prior = files[0].parent
     settings = {name: index[name] for name in inspect.signature(ApDepthPipeline).parameters if name in index}
     parts = {
-        "prior": load_prior(prior, dtype),
+        "prior": load_prior(prior, dtype, **repository.access),
         "unet": repository.load(UNet2DConditionModel, "unet", dtype),
         "vae": load_vae(repository, dtype),
         "reference_prior": None,
@@ -121,7 +135,7 @@ def _load_complete(
         if any(index.get("reference_prior", ())):
             parts["reference_prior"] = repository.load(DepthAnythingForDepthEstimation, "reference_prior", dtype)
         elif is_replaced and settings["adds_reference_prior"]:
-            parts["reference_prior"] = load_prior(BUNDLED / "prior", dtype)
+            parts["reference_prior"] = load_prior(BUNDLED / "prior", dtype, **repository.access)
         if is_replaced and settings["adds_reference_prior"] and not hasattr(config, "input_patches"):
             config.input_by_shorter_side = True
     return ApDepthPipeline(**settings | parts)
@@ -145,7 +159,7 @@ def _load_published(
         raise FileNotFoundError(
             f"{checkpoint} was trained with its own vae, but vae/ is missing. Copy it from the run."
         )
-    sources = [checkpoint, Repository(base)] if base is not None else [checkpoint]
+    sources = [checkpoint, checkpoint.other(base)] if base is not None else [checkpoint]
 
     def source_of(part: str) -> Repository:
         for source in sources:
@@ -157,7 +171,7 @@ def _load_published(
     vae_source, prompt_source = source_of("vae"), source_of("text_encoder")
     index = prompt_source.read_json("model_index.json") or {}
     pipeline = ApDepthPipeline(
-        prior=load_prior(prior, dtype),
+        prior=load_prior(prior, dtype, **checkpoint.access),
         empty_prompt=encode_empty_prompt(prompt_source),
         unet=checkpoint.load(UNet2DConditionModel, "unet", dtype),
         vae=load_vae(vae_source, dtype),

@@ -1,9 +1,10 @@
 """ApDepth: depth from one U-Net pass over an image and a frozen Depth Anything V2 estimate.
 
-`save_pretrained` copies this file, with the modules that it imports from this package inlined, into the checkpoint.
-So those modules may import only what diffusers, transformers and torch already need.
+`save_pretrained` copies this file and `modeling_apdepth.py` into the checkpoint, with their imports from this package
+inlined. So those modules may import only what diffusers, transformers and torch already need.
 """
 
+import copy
 import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -37,7 +38,8 @@ from apdepth.mono.prior_scaling import (
     use_original_positions,
 )
 from apdepth.mono.prior_shift import find_sky, remove_shift
-from apdepth.mono.standalone import forget_origin, single_file_source
+from apdepth.mono.standalone import forget_origin, single_file_source, write_transformers_configs
+from apdepth.mono.subclass_source import own_members, subclass_source
 from apdepth.mono.true_disparity import restore_disparity
 
 FORMAT_VERSION = 2
@@ -266,6 +268,11 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         networks = [self.vae, self.unet, self.prior, self.reference_prior]
         return run_finite(partial(stage, image, **options), [network for network in networks if network is not None])
 
+    def run(self, image: torch.Tensor, pad: bool = True, output_disparity: bool = False) -> torch.Tensor:
+        """The stages on the fastest path, checked for overflow."""
+        stages = self.depth_and_disparity if output_disparity else self.depth
+        return self._finite(partial(self.runner, stages) if self.runner else stages, image, pad=pad)
+
     @torch.no_grad()
     def __call__(
         self,
@@ -285,7 +292,8 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         """Predict relative depth. Each result equals that of its image run alone.
 
         Args:
-            image: PIL images, arrays (HxW, HxWxC, NxHxWxC), tensors (HxW, CxHxW, NxCxHxW), or a list of any sizes.
+            image: Paths, URLs, PIL images, arrays (HxW, HxWxC, NxHxWxC), tensors (HxW, CxHxW, NxCxHxW), or a list of
+                any sizes. Floats span 0..1, uint16 0..65535, and other integers 0..255.
             processing_resolution: The longer side at which the networks run. 0 keeps each image's size, and `None`
                 uses the checkpoint's default.
             match_input_resolution: Whether to resize each map back to its image's size.
@@ -301,6 +309,10 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         Returns:
             An `ApDepthOutput`, or with `return_dict=False` the tuple (prediction, uncertainty), which
             `output_disparity` extends.
+
+        Example:
+            >>> result = pipe("photo.jpg", output_disparity=True)  # doctest: +SKIP
+            >>> pipe.image_processor.visualize_depth(result.prediction)[0].save("depth.png")  # doctest: +SKIP
         """
         _require_choice("output_type", output_type, ["np", "pt"])
         pixels, sizes = self._prepare(image, processing_resolution, resample_method)
@@ -342,8 +354,7 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         An ensemble adds its spread as a second channel, and `output_disparity` adds disparity as the last.
         """
         _require_integer("ensemble_size", ensemble_size, minimum=1)
-        stages = self.depth_and_disparity if output_disparity else self.depth
-        depth = partial(self._finite, partial(self.runner, stages) if self.runner else stages, pad=pad)
+        depth = partial(self.run, pad=pad, output_disparity=output_disparity)
         if ensemble_size == 1:
             return self._in_batches(depth, pixels, batch_size)
         if not pad:
@@ -390,7 +401,7 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         return [maps[index] for index in range(len(images))]
 
     def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> None:
-        """Write a folder that `DiffusionPipeline.from_pretrained(..., trust_remote_code=True)` opens on its own."""
+        """Write a folder that `DiffusionPipeline` and `AutoModelForDepthEstimation` open without this package."""
         if any(getattr(network, "peft_config", None) for network in (self.unet, self.prior)):
             raise InputError(
                 "A model with a LoRA would not reload. Call `fuse_lora()` and `unload_lora_weights()` first."
@@ -402,20 +413,49 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
             super().save_pretrained(str(scratch), **kwargs)
 
     def save_config(self, save_directory: str | Path, **kwargs: Any) -> None:
-        super().save_config(save_directory, **kwargs)
-        Path(save_directory, "pipeline.py").write_text(single_file_source(Path(__file__)), encoding="utf-8")
-        forget_origin(Path(save_directory))
+        folder, file = Path(save_directory), Path(__file__)
+        code = single_file_source(file.with_name("modeling_apdepth.py") if __package__ == "apdepth.mono" else file)
+        if type(self).__module__ != __name__:
+            code += subclass_source(type(self), ApDepthPipeline, code)
+        super().save_config(folder, **kwargs)
+        (folder / "pipeline.py").write_text(code, encoding="utf-8")
+        write_transformers_configs(folder, type(self).__name__)
+        forget_origin(folder)
 
     def to_json_string(self) -> str:
         index = json.loads(super().to_json_string()) | {"_class_name": ["pipeline", type(self).__name__]}
         index.pop("_name_or_path", None)
+        if overrides := sorted(own_members(type(self), ApDepthPipeline) & {*dir(ApDepthPipeline)}):
+            index["_overrides"] = overrides
         entries = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in index.items())
         return "{\n" + ",\n".join(entries) + "\n}\n"
 
     @classmethod
+    def require_own_kind(cls, index: dict[str, Any]) -> None:
+        """Refuse the `model_index.json` of a subclass that behaves differently."""
+        if index.get("_overrides") and cls is ApDepthPipeline:
+            raise InputError(
+                f"This model needs its own class {index['_class_name'][-1]}, which replaces {index['_overrides'][0]}. "
+                "Open it with that class, or with `DiffusionPipeline.from_pretrained(..., trust_remote_code=True)`."
+            )
+
+    @classmethod
     def _dict_from_json_file(cls, json_file: str | Path) -> dict[str, Any]:
+        index = super()._dict_from_json_file(json_file)
+        cls.require_own_kind(index)
+        if Path(json_file).with_name("prior").joinpath("head.safetensors").exists():
+            raise InputError("This folder lacks its prior's backbone. Use `apdepth.load`, or `apdepth convert` it.")
         # Lets the installed class open a checkpoint without trusting or running the code that travels with it.
-        return super()._dict_from_json_file(json_file) | {"_class_name": cls.__name__}
+        return index | {"_class_name": cls.__name__}
+
+    def __getstate__(self) -> dict[str, Any]:
+        priors = {name: self.components[name] for name in ("prior", "reference_prior") if name in self.components}
+        return vars(self) | {name: _without_local_hooks(prior) for name, prior in priors.items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        with torch.device("meta"):  # transformers knows where its hooks go only once a process has built such a model.
+            type(self.prior)(copy.deepcopy(self.prior.config))
 
     def __repr__(self) -> str:
         shown = {key: value for key, value in self.config.items() if key != "empty_prompt"}
@@ -426,6 +466,19 @@ def _disparity(prior: DepthAnythingForDepthEstimation, image: torch.Tensor, scal
     use_original_positions(prior)
     pixels = prior_input(image.float(), scaling, prior.config)
     return prior(pixels.to(prior.dtype)).predicted_depth[:, None].float()
+
+
+def _without_local_hooks(module: Any) -> Any:
+    """A copy that shares the weights. transformers' hooks cannot be pickled, and the next pass adds them again."""
+    clone = copy.copy(module)
+    clone._modules = {name: _without_local_hooks(child) for name, child in module._modules.items()}
+    clone._forward_hooks = copy.copy(module._forward_hooks)
+    for key, hook in module._forward_hooks.items():
+        if getattr(hook, "__name__", "") == "output_capturing_hook":
+            del clone._forward_hooks[key]
+    for name in ("_output_capturing_hooks_installed", "interpolate_pos_encoding"):
+        vars(clone).pop(name, None)
+    return clone
 
 
 def _size(maps: torch.Tensor) -> Size:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from huggingface_hub import hf_hub_download
@@ -21,24 +21,28 @@ LORA_UP, LORA_DOWN = ".lora_up", ".lora_down"
 _LOOKALIKE = re.compile(r"depth_anything_(v2_metric|vit[sbl]14)", re.IGNORECASE)
 
 
-def load_prior(prior: PriorSource, dtype: torch.dtype = torch.float32) -> DepthAnythingForDepthEstimation:
-    """Load an original `.pth` file, or a folder or Hub id that holds one or a transformers (`-hf`) model."""
-    model = _read(prior, dtype) if isinstance(prior, str | Path) else prior.to(dtype).eval()
+def load_prior(prior: PriorSource, dtype: torch.dtype = torch.float32, **hub: Any) -> DepthAnythingForDepthEstimation:
+    """Load an original `.pth` file, or a folder or Hub id that holds one or a transformers (`-hf`) model.
+
+    `hub` takes `revision`, `token`, `cache_dir` and `local_files_only`.
+    """
+    model = _read(Repository(prior, **hub), dtype) if isinstance(prior, str | Path) else prior.to(dtype).eval()
     use_original_positions(model)
     return model
 
 
-def _read(location: str | Path, dtype: torch.dtype) -> DepthAnythingForDepthEstimation:
+def _read(repository: Repository, dtype: torch.dtype) -> DepthAnythingForDepthEstimation:
+    location = repository.location
     path = Path(location).expanduser()
     if path.is_file():
         return _read_original(path, dtype)
     if path.suffix.lower() in (".pth", ".pt", ".safetensors") and not path.exists():
         raise FileNotFoundError(f"The prior {location} does not exist. Pass the path of a Depth Anything V2 file.")
-    repository = Repository(location)
     config = repository.read_json("config.json") or {}
     if config.get("model_type") == "depth_anything":
-        if "backbone_source" in config and repository.find(HEAD_FILE):
-            return _read_head(repository.find(HEAD_FILE)[0], dtype)
+        if "backbone_source" in config and (heads := repository.find(HEAD_FILE)):
+            head_config = DepthAnythingConfig.from_pretrained(heads[0].parent)
+            return join_backbone(head_config, read_tensors(heads[0]), dtype, **repository.access)
         return repository.load(DepthAnythingForDepthEstimation, dtype=dtype)
     files = repository.find("*.pth")
     if len(files) != 1:
@@ -55,14 +59,10 @@ def _read_original(path: Path, dtype: torch.dtype) -> DepthAnythingForDepthEstim
     return convert_prior(read_tensors(path), f"the prior {path}", dtype=dtype)
 
 
-def _read_head(path: Path, dtype: torch.dtype) -> DepthAnythingForDepthEstimation:
-    return join_backbone(DepthAnythingConfig.from_pretrained(path.parent), read_tensors(path), dtype)
-
-
-def pinned_backbone(config: DepthAnythingConfig) -> dict[str, torch.Tensor]:
+def pinned_backbone(config: DepthAnythingConfig, **hub: Any) -> dict[str, torch.Tensor]:
     repo_id, revision = config.backbone_source["repo_id"], config.backbone_source["revision"]
     try:
-        file = hf_hub_download(repo_id, "model.safetensors", revision=revision, tqdm_class=download_bar(repo_id))
+        file = hf_hub_download(repo_id, "model.safetensors", revision=revision, tqdm_class=download_bar(repo_id), **hub)
     except OSError as error:
         raise FileNotFoundError(
             f"The prior's backbone {repo_id} is not cached, and the Hub did not supply it. Connect once, or fill the "
@@ -72,10 +72,10 @@ def pinned_backbone(config: DepthAnythingConfig) -> dict[str, torch.Tensor]:
 
 
 def join_backbone(
-    config: DepthAnythingConfig, head: dict[str, torch.Tensor], dtype: torch.dtype = torch.float32
+    config: DepthAnythingConfig, head: dict[str, torch.Tensor], dtype: torch.dtype = torch.float32, **hub: Any
 ) -> DepthAnythingForDepthEstimation:
     """Put a head on the DINOv2 that `config.backbone_source` pins, and merge any LoRA that comes with the head."""
-    tensors = pinned_backbone(config) | head
+    tensors = pinned_backbone(config, **hub) | head
     for key in [key for key in tensors if key + LORA_UP in tensors and key + LORA_DOWN in tensors]:
         tensors[key] = tensors[key].addmm(tensors.pop(key + LORA_UP).float(), tensors.pop(key + LORA_DOWN).float())
     return load_whole(

@@ -7,7 +7,7 @@ from apdepth.io.atomic import atomic_folder
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.standalone import forget_origin
 
-PIPELINE_FILES = ["README.md", "model_index.json", "pipeline.py", "prior/*", "unet/*", "vae/*"]
+PIPELINE_FILES = ["README.md", "model_index.json", "pipeline.py", "*config.json", "prior/*", "unet/*", "vae/*"]
 
 
 def export_pipeline(pipeline: ApDepthPipeline, folder: Path, card: Path) -> None:

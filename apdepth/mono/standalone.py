@@ -1,8 +1,8 @@
 """Makes a saved pipeline folder stand on its own: its code in one file, and no trace of where it was made."""
 
+import importlib
 import json
 import re
-import sys
 from pathlib import Path
 
 _OWN_IMPORT = re.compile(r"^from (apdepth[\w.]*) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
@@ -23,9 +23,23 @@ def single_file_source(path: Path) -> str:
         if module in included:
             return ""
         included.add(module)
-        return f"\n{expand(Path(str(sys.modules[module].__file__)))}\n"
+        return f"\n{expand(Path(str(importlib.import_module(module).__file__)))}\n"
 
     return expand(path)
+
+
+def write_transformers_configs(folder: Path, pipeline_class: str) -> None:
+    """Point the Auto classes at `pipeline.py`. The stock image processor only scales pixels to [-1, 1]."""
+    classes = {"AutoConfig": "ApDepthConfig", "AutoModelForDepthEstimation": "ApDepthForDepthEstimation"}
+    auto_map = {auto: f"pipeline.{name}" for auto, name in classes.items()}
+    model = {"model_type": "apdepth", "auto_map": auto_map, "pipeline_class": pipeline_class}
+    processor = {"image_processor_type": "DPTImageProcessor", "do_resize": False, "do_convert_rgb": True}
+    _write_json(folder / "config.json", model)
+    _write_json(folder / "preprocessor_config.json", processor | {"image_mean": [0.5] * 3, "image_std": [0.5] * 3})
+
+
+def _write_json(path: Path, content: object) -> None:
+    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
 def forget_origin(folder: Path) -> None:
@@ -34,7 +48,7 @@ def forget_origin(folder: Path) -> None:
         config = json.loads(path.read_bytes(), object_hook=_without_origin)
         if config.get("_class_name") == "AutoencoderTiny":  # It derives this, and warns if it is given.
             config.pop("block_out_channels", None)
-        path.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+        _write_json(path, config)
 
 
 def _without_origin(entries: dict[str, object]) -> dict[str, object]:

@@ -36,7 +36,9 @@ def _model_class(repository: Repository, trust_remote_code: bool) -> type[Stereo
     elif reference := config.get("auto_map", {}).get("AutoModel"):
         if not trust_remote_code:
             raise InputError(f"{repository} brings its own code. Read it, then pass trust_remote_code to run it.")
-        model_class = get_class_from_dynamic_module(reference, str(repository))
+        model_class = get_class_from_dynamic_module(
+            reference, str(repository), revision=repository.commit, **repository.access
+        )
         model_class.register_for_auto_class("AutoModel")
         model_class.config_class.register_for_auto_class()
     else:
@@ -53,6 +55,10 @@ def load_stereo(
     trust_remote_code: bool = False,
     *,
     tuned: bool = True,
+    revision: str | None = None,
+    token: str | bool | None = None,
+    cache_dir: str | Path | None = None,
+    local_files_only: bool = False,
 ) -> StereoModel:
     """Load a stereo model whole, ready for `apdepth.match_stereo`.
 
@@ -62,12 +68,14 @@ def load_stereo(
         dtype: By default float32, or float16 for `mini` on CUDA.
         trust_remote_code: Run the code that comes with a model of a type that is not installed.
         tuned: `False` leaves every layer as torch defines it.
+        revision, token, cache_dir, local_files_only: As in `from_pretrained`. All files come from one commit.
     """
     target, precision = resolve_device(device), resolve_dtype(dtype)
     location = BUNDLED if model is None else model if isinstance(model, str) else Path(model)
     if named := find_named(location, STEREO_MODELS):
         location = named.location
-    loaded = _read(location, precision, trust_remote_code).to(target)
+    repository = Repository(location, revision, token, cache_dir, local_files_only)
+    loaded = _read(repository, precision, trust_remote_code).to(target)
     if tuned:
         tune_stereo(loaded, half_precision=dtype is None)
     return loaded
@@ -86,10 +94,9 @@ def tune_stereo(model: Any, half_precision: bool = True) -> None:
             setattr(model, name, partial(graphs, MethodType(method, model)))
 
 
-def _read(location: str | Path, precision: torch.dtype, trust_remote_code: bool) -> StereoModel:
-    if (file := Path(location).expanduser()).is_file():
+def _read(repository: Repository, precision: torch.dtype, trust_remote_code: bool) -> StereoModel:
+    if (file := Path(repository.location).expanduser()).is_file():
         return load_original(file, precision)
-    repository = Repository(location)
     try:
         return repository.load(_model_class(repository, trust_remote_code), dtype=precision)
     except StrictDataclassError as error:

@@ -122,7 +122,7 @@ def test_a_non_finite_prediction_is_an_error(image, layer, value):
     ("options", "message"),
     [
         ({"image": []}, "no images"),
-        ({"image": "photo.jpg"}, "Open files first"),
+        ({"image": 3}, "Expected paths"),
         ({"image": np.zeros((3, 20, 20), np.uint8)}, "channels"),
         ({"image": np.zeros((0, 20, 3), np.uint8)}, "height"),
         ({"image": np.full((8, 8, 3), np.nan)}, "NaN"),
