@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from apdepth.io.images import is_image
+from apdepth.io.roots import walk_files
 
 # The second form is what apdepth 0.2 and earlier wrote.
 _RESULT_MARK = re.compile(
@@ -46,26 +47,21 @@ def find_photos(inputs: Iterable[Path], ignored_folders: Iterable[Path] = ()) ->
             problems.append(f"{given} does not exist")
             continue
         root = given if given.is_dir() else given.parent
-        paths = list(_walk(given, ignored | {given.resolve()}, problems)) if given.is_dir() else [given]
+        paths = _search(given, ignored, problems) if given.is_dir() else [given]
         if not paths:
-            problems.append(f"{given} holds no images")
+            problems.append(f"{given} holds no images, apart from any that apdepth wrote")
         for path in paths:
             found.setdefault(path.parent.resolve() / path.name, Photo(path, path.relative_to(root)))
     return _without_clashes(list(found.values())), problems
 
 
-def _walk(folder: Path, ignored: frozenset[Path], problems: list[str]) -> Iterator[Path]:
-    try:
-        entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    except OSError as error:
-        problems.append(f"cannot search {folder}: {error.strerror}")
-        return
-    for path in entries:
-        if path.is_dir():
-            if (target := path.resolve()) not in ignored:  # Ignoring its ancestors ends a loop of links.
-                yield from _walk(path, ignored | {target}, problems)
-        elif (path.is_file() or not path.exists()) and is_image(path) and not is_result(path):
-            yield path
+def _search(folder: Path, ignored: frozenset[Path], problems: list[str]) -> list[Path]:
+    def note(error: OSError) -> None:
+        problems.append(f"cannot search {error.filename}: {error.strerror}")
+
+    paths = (folder / name for name in walk_files(folder, lambda path: path.resolve() in ignored, note))
+    # A broken link is kept, so that it is reported.
+    return [path for path in paths if (path.is_file() or not path.exists()) and is_image(path) and not is_result(path)]
 
 
 def _candidates(photo: Photo) -> list[Path]:

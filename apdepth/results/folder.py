@@ -183,6 +183,10 @@ class Entry:
             with self.folder._lock():
                 self._commit(staged, files)
 
+    def taken_error(self, file: Path) -> FileExistsError:
+        subject = "model, dataset or protocol" if self.folder.kind == "evaluate" else "input of the same name"
+        return FileExistsError(f"{file} is the result of another {subject}. {_ADVICE}")
+
     @property
     def _record_path(self) -> Path:
         # Named as the result is, so that two names share a record just where the file system takes them for one.
@@ -216,8 +220,7 @@ class Entry:
             return own
 
         if own and record and record["input"] != self.origin["input"] and record["place"] != self.place:
-            subject = "model, dataset or protocol" if self.folder.kind == "evaluate" else "input of the same name"
-            raise FileExistsError(f"{next(iter(own))} is the result of another {subject}. {_ADVICE}")
+            raise self.taken_error(next(iter(own)))
         spellings = {folded_name(path): path for path in own}
         for target in targets:
             if target in own or not (target.exists() or target.is_symlink()):

@@ -84,7 +84,8 @@ def model_identity(*models: Any) -> str:
     digest = xxh3_128()
     for model in models:
         for part in (model, *getattr(model, "components", {}).values()):
-            digest.update(repr(_public(getattr(part, "config", None))).encode())
+            config = part if hasattr(part, "to_dict") else getattr(part, "config", None)
+            digest.update(repr(_public(config)).encode())
             if not isinstance(part, torch.nn.Module):
                 continue
             digest.update("".join(map(_layer_state, part.modules())).encode())
