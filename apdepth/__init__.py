@@ -7,6 +7,9 @@ __version__ = "0.3.0"
 
 _HOMES = {
     "InputError": "apdepth.errors",
+    "Comparison": "apdepth.evaluation.comparison",
+    "evaluate": "apdepth.evaluation.evaluating",
+    "Report": "apdepth.evaluation.report",
     "load_metric": "apdepth.evaluation.metric_modules",
     "export_onnx": "apdepth.export",
     "Intrinsics": "apdepth.geometry.cameras",
@@ -35,7 +38,10 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from apdepth.errors import InputError as InputError
+    from apdepth.evaluation.comparison import Comparison as Comparison
+    from apdepth.evaluation.evaluating import evaluate as evaluate
     from apdepth.evaluation.metric_modules import load_metric as load_metric
+    from apdepth.evaluation.report import Report as Report
     from apdepth.export import export_onnx as export_onnx
     from apdepth.geometry.cameras import Intrinsics as Intrinsics
     from apdepth.geometry.cameras import StereoCamera as StereoCamera

@@ -1,6 +1,5 @@
 """Strips that show an image beside its ground truth, its prediction and the error."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -12,7 +11,7 @@ _PANEL_WIDTH, _TALLEST_PANEL, _LINE_HEIGHT = 400, 600, 20
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ErrorMaps:
     """HxW maps of one sample. Errors at `worst_error` and above get the brightest color."""
 
     image: np.ndarray
@@ -38,20 +37,18 @@ def _panel(
     return np.where(weight[..., None] > 0, colormaps[name](level.clip(0, 1), bytes=True)[..., :3], 128)
 
 
-def comparison_strip(comparison: Comparison, title: str) -> Image.Image:
+def error_strip(maps: ErrorMaps, title: str) -> Image.Image:
     """Truth and prediction share one color range. Pixels that are not scored are gray."""
-    height, width = comparison.scored.shape
+    height, width = maps.scored.shape
     size = _PANEL_WIDTH, min(max(round(_PANEL_WIDTH * height / width), 1), _TALLEST_PANEL)
-    low, high = np.quantile(comparison.reference[comparison.scored], [0.02, 0.98])
+    low, high = np.quantile(maps.reference[maps.scored], [0.02, 0.98])
     panels = {
-        "image": cv2.resize(comparison.image, size, interpolation=cv2.INTER_AREA),
-        f"truth, {low:.3g} to {high:.3g} {comparison.unit}": _panel(
-            comparison.reference, comparison.scored, size, low, high, comparison.color_map
+        "image": cv2.resize(maps.image, size, interpolation=cv2.INTER_AREA),
+        f"truth, {low:.3g} to {high:.3g} {maps.unit}": _panel(
+            maps.reference, maps.scored, size, low, high, maps.color_map
         ),
-        "prediction": _panel(
-            comparison.prediction, np.isfinite(comparison.prediction), size, low, high, comparison.color_map
-        ),
-        comparison.error_label: _panel(comparison.error, comparison.scored, size, 0, comparison.worst_error, "inferno"),
+        "prediction": _panel(maps.prediction, np.isfinite(maps.prediction), size, low, high, maps.color_map),
+        maps.error_label: _panel(maps.error, maps.scored, size, 0, maps.worst_error, "inferno"),
     }
     strip = Image.new("RGB", (len(panels) * _PANEL_WIDTH, size[1] + 2 * _LINE_HEIGHT), "white")
     strip.paste(Image.fromarray(np.hstack(list(panels.values()))), (0, 2 * _LINE_HEIGHT))
@@ -60,7 +57,3 @@ def comparison_strip(comparison: Comparison, title: str) -> Image.Image:
     for column, label in enumerate(panels):
         draw.text((column * _PANEL_WIDTH + 4, _LINE_HEIGHT + 1), label, fill="dimgray", font=font)
     return strip
-
-
-def stack(strips: Sequence[Image.Image]) -> Image.Image:
-    return Image.fromarray(np.vstack([np.asarray(strip) for strip in strips]))

@@ -17,7 +17,8 @@ from apdepth.cli import main
 from apdepth.data import load_depth_dataset
 from apdepth.data.sources import SOURCES
 from apdepth.data.sources.source import Split
-from apdepth.evaluation import DepthProtocol, judges, mean_scores, protocol_for, score_depth
+from apdepth.evaluation import DepthProtocol, evaluators, mean_scores, protocol_for, score_depth
+from apdepth.evaluation.predictors.networks import network_predictor
 from apdepth.evaluation.suite import SUITE_ARCHIVES, benchmark_split
 from apdepth.mono.building import tiny_pipeline
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
@@ -50,10 +51,10 @@ def saved(tmp_path):
 
 
 @pytest.fixture
-def judged(monkeypatch):
+def scored(monkeypatch):
     """The ids of the images that were predicted and scored, rather than taken from an earlier run."""
-    ids, judge = [], judges.DepthJudge.judge
-    monkeypatch.setattr(judges.DepthJudge, "judge", lambda self, row: ids.append(row["id"]) or judge(self, row))
+    ids, score = [], evaluators.DepthEvaluator.score
+    monkeypatch.setattr(evaluators.DepthEvaluator, "score", lambda self, row: ids.append(row["id"]) or score(self, row))
     return ids
 
 
@@ -99,6 +100,47 @@ def test_a_model_scores_as_its_saved_predictions_do(run, data, model, tmp_path):
     assert from_files["sources"]["lab"]["metrics"] == pytest.approx(direct, rel=1e-3)
 
 
+def test_several_models_are_compared_in_one_table(run, data, saved, model, tmp_path):
+    report = run(data, "--model", model, "--predictions", saved, "--model", f"prior:{model}")
+    names = [model.name, "predictions in saved", f"the prior of {model.name}"]
+    assert list(report["reports"]) == names
+    alone = run(data, "--predictions", saved, output="alone")
+    assert report["reports"][names[1]]["sources"] == alone["sources"]
+
+    rows = list(csv.DictReader((tmp_path / "out/per_image.csv").read_text().splitlines()))
+    first, second, _ = ([float(row["abs_rel"]) for row in rows if row["model"] == name] for name in names)
+    pooled = report["differences"][names[1]]["all sources"]["abs_rel"]
+    assert pooled["difference"] == pytest.approx(np.mean(second) - np.mean(first))
+    assert pooled["interval"][0] < pooled["difference"] < pooled["interval"][1] < 0
+    markdown = (tmp_path / "out/results.md").read_text()
+    assert f"{pooled['interval'][1]:+.4f}) better" in markdown
+
+    run(data, "--predictions", saved, "--overwrite")
+    assert sorted(path.name for path in tmp_path.glob("out/worst/*")) == ["1_lab.jpg", "2_street.jpg"]
+
+
+def test_a_report_holds_no_local_path(run, data, saved, model, tmp_path):
+    run(data, "--model", model, "--predictions", saved)
+    for path in (tmp_path / "out").rglob("*.*"):
+        assert path.is_dir() or tmp_path.parent.name.encode() not in path.read_bytes(), path
+
+
+def test_a_report_of_0_2_is_replaced_by_the_same_command_only(run, data, saved, tmp_path):
+    earlier = {
+        "apdepth": "0.2.0",
+        "model": {"name": f"predictions in {saved}"},
+        "data": {"location": str(data)},
+        "protocol": {"name": "marigold", "changes": {}},
+        "pictures": ["1_lab.jpg", "3_gone.jpg"],
+    }
+    save(tmp_path / "out/results.json", json.dumps(earlier, indent=2))
+    for name in ("results.md", "per_image.csv", "worst/1_lab.jpg", "worst/3_gone.jpg", "worst/mine.jpg"):
+        save(tmp_path / "out" / name, b"old")
+    assert "another model, dataset or protocol" in run(data, "--predictions", saved, "--protocol", "garg")
+    assert run(data, "--predictions", saved)["sources"]
+    assert sorted(path.name for path in tmp_path.glob("out/worst/*")) == ["1_lab.jpg", "2_street.jpg", "mine.jpg"]
+
+
 def test_the_prior_alone_is_fitted_in_disparity(run, data, model):
     entry, pipeline = run(data, "--model", model, "--prior_only")["sources"]["lab"], tiny_pipeline()
     assert entry["rules"]["alignment"] == "least_square_disparity"
@@ -135,7 +177,9 @@ def test_marigold_is_seeded_for_each_image(run, data, tmp_path):
         generator = torch.Generator().manual_seed(0)
         return marigold(Image.fromarray(row["image"]), num_inference_steps=2, generator=generator).prediction
 
-    report = run(data, "--peer", "marigold", "--model", tmp_path / "peer", "--denoise_steps", 2)
+    as_published = network_predictor("marigold", marigold, {}, {}).identity
+    assert (as_published["steps"], as_published["ensemble_size"]) == (1, 10)
+    report = run(data, "--model", tmp_path / "peer", "--peer", "marigold", "--denoise_steps", 2, "--ensemble_size", 1)
     assert report["sources"]["lab"]["metrics"] == by_hand(data, predict)
 
 
@@ -143,6 +187,8 @@ def test_stereo_scores_sgbm_and_saved_disparity(run, tmp_path):
     data = layouts.kitti_benchmark(tmp_path / "data", "image_2", "image_3", "_0"), "--source", "kitti2015"
     metrics = run(*data, "--allow_partial", "--peer", "sgbm")["sources"]["kitti2015"]["metrics"]
     assert metrics["epe"] < 0.3 and metrics["noc_rate"] == 0
+    for flags in ("--baseline sgbm --alignment none", "--baseline marigold --model m"):
+        assert "cannot be used with stereo data" in run(*data, "--allow_partial", *flags.split())
     save(tmp_path / "saved/000000_10_disp.npy", np.where(np.arange(96) < 5, 9.0, 5) * np.ones((40, 1)))
     report = run(*data, "--allow_partial", "--predictions", tmp_path / "saved", output="again")
     metrics = report["sources"]["kitti2015"]["metrics"]
@@ -198,42 +244,44 @@ def test_marigolds_prediction_names_are_found_and_a_missing_one_is_named(run, tm
     assert run(*arguments)["sources"]["nyu"]["metrics"]["delta1"] == 1
 
 
-def test_an_interrupted_run_resumes_to_the_same_report(run, data, saved, judged, tmp_path):
+def test_an_interrupted_run_resumes_to_the_same_report(run, data, saved, scored, tmp_path):
     whole = run(data, "--predictions", saved, output="whole")
     intact = (data / "street/3_rgb.png").read_bytes()
     save(data / "street/3_rgb.png", intact[:50])
     assert "street/3_rgb.png" in run(data, "--predictions", saved)
     assert not (tmp_path / "out/results.json").exists()
-    (journal,) = tmp_path.glob("out/.progress/*.jsonl")
-    save(journal, journal.read_bytes()[:-20])
+    (cache,) = tmp_path.glob("out/.progress/*.jsonl")
+    save(cache, cache.read_bytes()[:-20])
     save(data / "street/3_rgb.png", intact)
-    judged.clear()
+    scored.clear()
     assert run(data, "--predictions", saved) == whole
-    assert judged == ["lab/2", "street/3", "lab/4"]
+    assert scored == ["lab/2", "street/3", "lab/4"]
     for name in ("per_image.csv", "worst/1_lab.jpg"):
         assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
 
 
-def test_changed_data_predictions_or_rules_are_scored_again(run, data, saved, judged):
+def test_changed_data_predictions_or_rules_are_scored_again(run, data, saved, scored):
     run(data, "--predictions", saved)
     save(data / "lab/0_depth.png", stored(500))
     save(saved / "street/1.npy", meters())
-    judged.clear()
+    scored.clear()
     run(data, "--predictions", saved)
-    assert judged == ["lab/0", "street/1"]
-    assert "is from another protocol" in run(data, "--predictions", saved, "--alignment", "none")
+    assert scored == ["lab/0", "street/1"]
+    assert "the result of another model, dataset or protocol" in run(
+        data, "--predictions", saved, "--alignment", "none"
+    )
     run(data, "--predictions", saved, "--alignment", "none", "--overwrite")
-    assert len(judged) == 2 + 5
+    assert len(scored) == 2 + 5
 
 
-def test_other_weights_in_the_same_folder_are_another_model(run, data, judged, tmp_path):
+def test_other_weights_in_the_same_folder_are_another_model(run, data, scored, tmp_path):
     tiny_pipeline(seed=1).save_pretrained(model := tmp_path / "model")
     first = run(data, "--model", model)
-    assert run(data, "--model", model) == first and len(judged) == 5
-    assert "is from another model" in run(data, "--model", model, "--int8")
+    assert run(data, "--model", model) == first and len(scored) == 5
+    assert "the result of another model" in run(data, "--model", model, "--int8")
     tiny_pipeline(seed=2).save_pretrained(model)
-    assert "is from another model" in run(data, "--model", model)
-    assert run(data, "--model", model, "--overwrite")["sources"] != first["sources"] and len(judged) == 10
+    assert "the result of another model" in run(data, "--model", model)
+    assert run(data, "--model", model, "--overwrite")["sources"] != first["sources"] and len(scored) == 10
 
 
 def test_a_users_own_files_are_not_replaced(run, data, saved, tmp_path):
@@ -246,7 +294,8 @@ def test_what_is_left_out_or_runs_backwards_is_reported(run, data, saved):
     save(data / "lab/0_depth.png", stored(0))
     for name in ("street/1.npy", "street/3.npy"):
         save(saved / name, -meters())
-    lab, street = run(data, "--predictions", saved, "--max_depth", 6)["sources"].values()
+    assert "Disparity needs the alignment least_square_disparity" in run(data, "--predictions", saved)
+    lab, street = run(data, "--predictions", saved, "--max_depth", 6, "--alignment", "least_square")["sources"].values()
     assert (lab["images"], lab["skipped"]) == (2, ["lab/0"])
     assert "beyond 6 m and is not scored" in lab["notes"][0] and "least_square_disparity" in street["notes"][1]
     assert "nothing to score" in run(data, "--predictions", saved, "--max_depth", 1, output="none")
@@ -265,12 +314,12 @@ def test_names_stay_text(run, data, tmp_path):
     ("flags", "message"),
     [
         ("", "name what to score"),
-        ("--predictions p --processing_resolution 0", "--processing_resolution cannot be used with --predictions"),
-        ("--peer sgbm --alignment none", "--alignment cannot be used with stereo data"),
+        ("--predictions p --processing_resolution 0", "processing_resolution cannot be used with predictions in p"),
+        ("--predictions p --peer marigold", "--baseline marigold has no --model"),
+        ("--model a --model b --denoise_steps 2", "denoise_steps cannot be used with a or b"),
         ("--model m --protocol eigen", "protocol must be one of marigold, apdepth, garg"),
         ("--model m --suite --split val", "--split cannot be used with --suite"),
         ("--model m --suite", "the suite lacks"),
-        ("--model m --source middlebury --peer marigold", "marigold cannot be used with stereo data"),
     ],
 )
 def test_flags_that_make_no_sense_are_refused(run, data, flags, message):
@@ -291,8 +340,8 @@ def test_two_processes_score_each_image_once_and_agree_with_one(run, data, model
     environment = os.environ | {"ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": str(torch.get_num_threads())}
     subprocess.run([*command, "--output_dir", tmp_path / "two"], env=environment, check=True, timeout=300)
 
-    journals = tmp_path.glob("two/.progress/*.jsonl")
-    shares = sorted([json.loads(line)["id"] for line in path.read_text().splitlines()] for path in journals)
+    caches = tmp_path.glob("two/.progress/*.jsonl")
+    shares = sorted([json.loads(line)["id"] for line in path.read_text().splitlines()] for path in caches)
     assert shares == [["lab/0", "lab/2", "lab/4"], ["street/1", "street/3"]]
     for name in ("results.json", "per_image.csv", "results.md", "worst/1_lab.jpg", "worst/2_street.jpg"):
         assert (tmp_path / "two" / name).read_bytes() == (tmp_path / "one" / name).read_bytes()

@@ -48,6 +48,8 @@ def saved_predictor(folder: Path, datasets: Iterable[Dataset]) -> Predictor:
     root = Root(folder)
     groups = defaultdict(list)
     for dataset in datasets:
+        if not isinstance(dataset, Dataset):
+            raise InputError("saved predictions are found by name, so they need a loaded dataset and not a stream")
         for source, *names in zip(dataset["source"][:], dataset["id"][:], dataset["image_path"][:], strict=True):
             groups[source].append(tuple(map(str, names)))
     files: dict[tuple[str, str], str] = {}
@@ -71,4 +73,5 @@ def saved_predictor(folder: Path, datasets: Iterable[Dataset]) -> Predictor:
     def stamp(row: dict[str, Any]) -> bytes:
         return root.open(files[row["source"], row["id"]]).getvalue()
 
-    return Predictor({"name": f"predictions in {root}"}, predict, stamp=stamp)
+    is_our_depth = all("depth_npy" in (folder / name).parts for name in files.values())
+    return Predictor({}, predict, "depth" if is_our_depth else None, stamp=stamp, folder=folder)

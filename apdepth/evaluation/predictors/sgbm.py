@@ -25,9 +25,9 @@ def sgbm_disparity(left: np.ndarray, right: np.ndarray, max_disparity: int | Non
     return fill_from_background(disparity, disparity > 0)
 
 
-def sgbm_predictor(max_disparity: int | None) -> Predictor:
+def sgbm_predictor(max_disparity: int | None = None) -> Predictor:
     def predict(row: dict[str, Any], resolution: int | None) -> np.ndarray:
         return sgbm_disparity(row["left"], row["right"], max_disparity)
 
-    identity = {"name": "OpenCV SGBM", "opencv": cv2.__version__, **_SETTINGS, "max_disparity": max_disparity}
+    identity = {"opencv": cv2.__version__, **_SETTINGS, "max_disparity": max_disparity}
     return Predictor(identity, predict)
