@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 from huggingface_hub import DatasetCard
 
 from apdepth.data.sources import SOURCES
-from apdepth.data.task import FORMAT_COLUMN, FORMAT_VERSION, Task
+from apdepth.data.task import FORMAT_COLUMN, FORMAT_VERSION
 from apdepth.io.atomic import atomic_file
 from apdepth.io.tables import markdown_table
 
@@ -29,7 +29,7 @@ _COLUMNS = {
 }
 
 
-def _description(folder: Path, splits: list[str], task: Task) -> str:
+def _description(folder: Path, splits: list[str], task: str) -> str:
     counts = [
         (split, group["source"], group["count_all"], known.credit if (known := SOURCES.get(group["source"])) else "")
         for split in splits
@@ -40,21 +40,21 @@ def _description(folder: Path, splits: list[str], task: Task) -> str:
     ]
     columns = {
         "id, source, image_path": "the sample's name, its dataset, and its image's path there",
-        **_COLUMNS[task.name],
+        **_COLUMNS[task],
         FORMAT_COLUMN: f"the version of this layout, {FORMAT_VERSION}",
     }
     return "\n\n".join(
         [
-            f"# {task.name.capitalize()} data exported by apdepth",
+            f"# {task.capitalize()} data exported by apdepth",
             markdown_table(("Split", "Source", "Samples", "Credit"), counts),
             markdown_table(("Column", "Content"), list(columns.items())),
-            f"Open it with `datasets.load_dataset`, streamed or not, or `apdepth.data.load_{task.name}_dataset`.",
+            f"Open it with `datasets.load_dataset`, streamed or not, or `apdepth.data.load_{task}_dataset`.",
             "The terms of the original data apply to this copy. Check them before you share it.",
         ]
     )
 
 
-def write_card(folder: Path, task: Task) -> None:
+def write_card(folder: Path, task: str) -> None:
     """Describe every finished split. What a user has added to the card outside our markers stays."""
     path = folder / "README.md"
     splits = sorted(shard.parent.name for shard in folder.glob("data/*/00000-of-*.parquet"))

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from apdepth.data.decoding import read_mask, read_photo, require_same_size, typical_value
-from apdepth.data.task import FORMAT_COLUMN, Sample, Task
+from apdepth.data.task import Sample, Task
 from apdepth.errors import InputError
 from apdepth.geometry.crops import KITTI_HEIGHT, KITTI_WIDTH, crop_mask, kitti_cut
 from apdepth.io.maps import known_values, read_measurements
@@ -57,7 +57,7 @@ def _decode(row: Sample) -> Sample:
         valid &= ~beyond
         if not row.get("beyond_is_unknown"):
             far |= beyond
-    elif not row.get(FORMAT_COLUMN):  # An export was checked when it was written.
+    elif not row.get("is_finished"):  # An export was checked when it was written.
         _require_meters(depth, valid, depth_file.name)
     valid &= ~far
     if row["source"] in NYU_SOURCES:  # Outside this crop lies the white border, whose depth is made up.
@@ -77,6 +77,6 @@ DEPTH = Task(
     required=("image", "depth"),
     photos=("image",),
     numbers=("depth_scale", "max_depth"),
-    settings={"min_depth": "float64", "beyond_is_unknown": "bool", "headerless": "bool", "kitti_cut": "bool"},
+    camera_fields=(),
     decode=_decode,
 )

@@ -1,8 +1,6 @@
 """Writing a loaded dataset as Parquet that `datasets.load_dataset` opens without this package."""
 
 import hashlib
-import io
-import json
 import re
 import shutil
 from collections.abc import Callable
@@ -10,16 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import datasets
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import ExifTags, Image
+from datasets.table import embed_table_storage
 from tqdm.auto import tqdm
 
 from apdepth.data.cards import write_card
-from apdepth.data.index import LABELS, RowDecoder
-from apdepth.data.stereo_rows import CAMERA_FIELDS
-from apdepth.data.task import FORMAT_COLUMN, FORMAT_VERSION, Sample, Task
+from apdepth.data.columns import LazyImage
+from apdepth.data.task import FORMAT_COLUMN, FORMAT_VERSION, Sample
 from apdepth.errors import InputError
 from apdepth.io.atomic import atomic_file, require_vacant
 
@@ -27,47 +23,16 @@ _SHARD_BYTES, _SHARD_ROWS, _GROUPS_PER_SHARD = 300_000_000, 250, 8
 _INPUT_KEY = b"apdepth_input"
 
 
-def _features(task: Task) -> datasets.Features:
-    columns = {label: datasets.Value("string") for label in LABELS} | {role: datasets.Image() for role in task.roles}
-    columns |= {field: datasets.Value("float64") for field in CAMERA_FIELDS if field in task.numbers}
-    return datasets.Features(columns | {FORMAT_COLUMN: datasets.Value("int32")})
+def _schema(dataset: datasets.Dataset) -> pa.Schema:
+    columns = {name: datasets.Image() if kind == LazyImage() else kind for name, kind in dataset.features.items()}
+    return datasets.Features(columns | {FORMAT_COLUMN: datasets.Value("int32")}).arrow_schema
 
 
-def _shows_as_is(original: io.BytesIO, pixels: np.ndarray) -> bool:
-    """Whether any reader would get `pixels` from the original file, which is then smaller than a new PNG."""
-    original.seek(0)
-    if original.read(3) not in (b"\xff\xd8\xff", b"\x89PN"):
-        return False
-    image = Image.open(original)
-    is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-    return image.mode == "RGB" and image.size == pixels.shape[1::-1] and is_upright and not image.has_transparency_data
-
-
-def _encode(pixels: np.ndarray, original: io.BytesIO | None) -> Sample:
-    if pixels.ndim == 3 and original and _shows_as_is(original, pixels):
-        return {"bytes": original.getvalue(), "path": None}
-    encoded = io.BytesIO()
-    if pixels.dtype == np.float32:
-        Image.fromarray(pixels).save(encoded, "TIFF", compression="tiff_adobe_deflate")
-    else:
-        Image.fromarray(pixels).save(encoded, "PNG", compress_level=3)
-    return {"bytes": encoded.getvalue(), "path": None}
-
-
-def _stored_row(index_row: Sample, decoder: RowDecoder) -> Sample:
-    opened = decoder.open_files(index_row)
-    row = decoder.decode(opened) | {FORMAT_COLUMN: FORMAT_VERSION}
-    return {
-        name: _encode(value, opened.get(f"{name}_file")) if isinstance(value, np.ndarray) else value
-        for name, value in row.items()
-    }
-
-
-def _input_digest(index: datasets.Dataset) -> str:
+def _input_digest(rows: datasets.Dataset) -> str:
     """Covers each file's path, size and time of change, so that a resumed export never mixes two states of the data."""
     digest = hashlib.sha256(str(FORMAT_VERSION).encode())
-    for batch in index.iter(batch_size=64):
-        digest.update(json.dumps(batch, default=lambda content: hashlib.sha256(content).hexdigest()).encode())
+    for batch in rows.iter(batch_size=64):
+        digest.update(repr(batch.to_pydict()).encode())
     return digest.hexdigest()[:16]
 
 
@@ -78,10 +43,14 @@ def _write_shard(path: Path, rows: range, schema: pa.Schema, stored_row: Callabl
             writer.write_table(pa.Table.from_pylist(list(map(stored_row, rows[start : start + group_size])), schema))
 
 
-def _write_split(index: datasets.Dataset, decoder: RowDecoder, folder: Path, digest: str, workers: int | None) -> None:
-    schema = _features(decoder.task).arrow_schema
+def _stored_row(index: datasets.Dataset, position: int) -> Sample:
+    return embed_table_storage(index[position]).to_pylist()[0] | {FORMAT_COLUMN: FORMAT_VERSION}
+
+
+def _write_split(index: datasets.Dataset, folder: Path, digest: str, workers: int | None) -> None:
+    schema = _schema(index)
     schema = schema.with_metadata(schema.metadata | {_INPUT_KEY: digest})
-    first_row_bytes = pa.Table.from_pylist([_stored_row(index[0], decoder)], schema).nbytes
+    first_row_bytes = pa.Table.from_pylist([_stored_row(index, 0)], schema).nbytes
     shard_size = min(max(_SHARD_BYTES // first_row_bytes, 1), _SHARD_ROWS)
     starts = range(0, len(index), shard_size)
     shards = {
@@ -94,7 +63,7 @@ def _write_split(index: datasets.Dataset, decoder: RowDecoder, folder: Path, dig
     with tqdm(total=len(index), initial=done, unit="sample") as progress, ThreadPoolExecutor(workers) as pool:
 
         def stored_row(position: int) -> Sample:
-            row = _stored_row(index[position], decoder)
+            row = _stored_row(index, position)
             progress.update()
             return row
 
@@ -103,31 +72,35 @@ def _write_split(index: datasets.Dataset, decoder: RowDecoder, folder: Path, dig
         leftover.unlink()
 
 
-def export_parquet(dataset: datasets.Dataset, folder: Path, split: str = "train", workers: int | None = None) -> None:
+def export_parquet(
+    dataset: datasets.Dataset, folder: str | Path, split: str = "train", workers: int | None = None
+) -> None:
     """Add a dataset from `load_depth_dataset` or `load_stereo_dataset` to `folder`, as one split, with a card.
 
     A split appears only when it is whole. An interrupted call resumes, unless the input has changed since.
     """
     if not re.fullmatch(r"\w+", split, re.ASCII) or split == "all":
         raise InputError(f"datasets does not accept {split!r} as the name of a split. Use a word such as train.")
-    decoder, index = dataset.format["format_kwargs"]["transform"], dataset.with_format(None)
+    if not len(dataset):
+        raise InputError("the dataset has no rows to export")
+    index, folder = dataset.with_format("arrow"), Path(folder)
     staging, destination = folder / ".unfinished", folder / "data" / split
     finished = {path.parent.name: pq.read_schema(path) for path in sorted(folder.glob("data/*/00000-of-*.parquet"))}
     if not staging.exists() and not any(_INPUT_KEY in (schema.metadata or {}) for schema in finished.values()):
         require_vacant(folder)
-    if any(schema.names != list(_features(decoder.task)) for schema in finished.values()):
+    if any(schema.names != _schema(index).names for schema in finished.values()):
         raise InputError(f"{folder} holds another kind of dataset. Choose another folder.")
 
     digest = _input_digest(index)
     if split not in finished:
         scratch = staging / split / digest
         scratch.mkdir(parents=True, exist_ok=True)
-        _write_split(index, decoder, scratch, digest, workers)
+        _write_split(index, scratch, digest, workers)
         destination.parent.mkdir(exist_ok=True)
         scratch.rename(destination)
         shutil.rmtree(scratch.parent)
     elif finished[split].metadata.get(_INPUT_KEY) != digest.encode():
         raise FileExistsError(f"{destination} was made from other data. Choose another folder or split, or remove it.")
-    write_card(folder, decoder.task)
+    write_card(folder, "stereo" if "left" in dataset.features else "depth")
     if staging.exists() and not any(staging.iterdir()):
         staging.rmdir()

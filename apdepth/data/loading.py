@@ -1,29 +1,45 @@
 """From a folder, a tar or a Hub id to a `datasets.Dataset`."""
 
-import math
 import posixpath
-import re
 from collections.abc import Collection, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any, TypedDict, Unpack
 
 from datasets import Dataset
 
 from apdepth.data.depth_rows import DEPTH, NYU_SOURCES
-from apdepth.data.index import DecodingDataset, RowDecoder, build_index
+from apdepth.data.index import build_dataset, locate_files
 from apdepth.data.matching import match_names
 from apdepth.data.metadata import METADATA_FILE, read_metadata
+from apdepth.data.rigs import with_cameras
 from apdepth.data.sources import SOURCES
 from apdepth.data.sources.source import Source
 from apdepth.data.splits import listed_lines, listed_samples, official_samples, positions_of
 from apdepth.data.stereo_rows import STEREO
-from apdepth.data.stored import StoredRowDecoder, holds_parquet, open_stored
+from apdepth.data.stored import holds_columns, load_split, stored_samples, stream_rows
 from apdepth.data.task import Sample, Task
 from apdepth.errors import InputError
+from apdepth.hub.ids import is_hub_id
 from apdepth.io.roots import Root
+from apdepth.io.units import parse_scale
 
 Location = str | PathLike[str]
 _SPLIT_FOLDERS = frozenset({"train", "training", "val", "validation", "test", "testing"})
+
+
+class LoadOptions(TypedDict, total=False):
+    """What both loaders take. `load_depth_dataset` describes each."""
+
+    source: str | None
+    split: str | None
+    split_list: Location | None
+    only_sources: Collection[str] | None
+    streaming: bool
+    name: str | None
+    revision: str | None
+    token: str | bool | None
+    cache_dir: Location | None
 
 
 def find_source(name: str, task: Task | None = None) -> Source:
@@ -86,30 +102,19 @@ def _open_files(
         samples = list({sample[task.main_file]: sample for sample in found}.values())
     else:
         samples = _folder_samples(root, split, task)
-    paths = [sample[task.main_file] for sample in samples]
-    names = [(sample.get("id", posixpath.splitext(path)[0]), path) for sample, path in zip(samples, paths, strict=True)]
-    return [samples[position] for position in positions_of([line[0] for _, line in lines], names, split_list)]
+    return [samples[position] for position in _listed(samples, split_list, task.main_file)]
 
 
-def _open_columns(location: str, task: Task, split: str | None, split_list: Path | None, constants: Sample) -> Dataset:
-    try:
-        dataset = open_stored(location, split, task, constants)
-    except OSError as error:
-        if Path(location).exists():
-            raise
-        raise OSError(f"{location} does not exist here, and cannot be loaded from the Hub: {error}") from error
-    if split_list is None:
-        return dataset
-    names = list(zip(map(str, dataset["id"][:]), dataset["image_path"][:], strict=True))
-    return dataset.select(positions_of([paths[0] for _, paths in listed_lines(split_list)], names, split_list))
+def _listed(samples: Sequence[Sample], split_list: Path, path_key: str) -> list[int]:
+    names = [(sample.get("id", posixpath.splitext(sample[path_key])[0]), sample[path_key]) for sample in samples]
+    return positions_of([paths[0] for _, paths in listed_lines(split_list)], names, split_list)
 
 
-def _positions_from(sources: Sequence[str], only_sources: Collection[str], location: Location) -> list[int]:
-    wanted = {name.lower() for name in ([only_sources] if isinstance(only_sources, str) else only_sources)}
-    sources = [name.lower() for name in sources]
-    if absent := sorted(wanted.difference(sources)):
+def _from_sources(samples: Sequence[Sample], wanted: set[str], location: Location) -> list[int]:
+    sources = [sample["source"].lower() for sample in samples]
+    if wanted and (absent := sorted(wanted.difference(sources))):
         raise InputError(f"{location} has the sources {', '.join(dict.fromkeys(sources))}, not {', '.join(absent)}")
-    return [position for position, source in enumerate(sources) if source in wanted]
+    return [position for position, source in enumerate(sources) if not wanted or source in wanted]
 
 
 def load_task_dataset(
@@ -120,73 +125,78 @@ def load_task_dataset(
     split: str | None = None,
     split_list: Location | None = None,
     only_sources: Collection[str] | None = None,
-    scale: float | None = None,
+    scale: float | str | None = None,
     require_complete: bool = False,
-) -> Dataset:
+    streaming: bool = False,
+    **hub_options: Any,
+) -> Any:
     """`load_depth_dataset` or `load_stereo_dataset`, as `task` says."""
     path = Path(location).expanduser()
     published = None if source is None else find_source(source, task)
     list_path = None if split_list is None else Path(split_list).expanduser()
-    if scale is not None and not 0 < scale < math.inf:
-        raise InputError(f"{task.scale} must be a positive number, not {scale}")
-    constants: Sample = {"source": source or _own_source_name(path), task.scale: scale}
+    wanted = {name.lower() for name in ([only_sources] if isinstance(only_sources, str) else only_sources or ())}
+    constants: Sample = {
+        "source": source or _own_source_name(path),
+        task.scale: None if scale is None else parse_scale(scale),
+    }
+    if unknown := hub_options.keys() - LoadOptions.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
-    is_hub_id = re.fullmatch(r"\w[\w.-]*/[\w.-]+(?<!\.tar)", str(location)) and not path.parent.exists()
-    if is_hub_id or (holds_parquet(path) and not (path / METADATA_FILE).exists()):
-        dataset = _open_columns(str(location if is_hub_id else path.resolve()), task, split, list_path, constants)
-        if only_sources:
-            dataset = dataset.select(_positions_from(dataset["source"][:], only_sources, location))
-        return DecodingDataset.adopt(dataset.with_transform(StoredRowDecoder(task)))
+    is_remote = is_hub_id(str(location)) and not path.parent.exists() and path.suffix != ".tar"
+    if is_remote or (holds_columns(path) and not (path / METADATA_FILE).exists()):
+        stored = load_split(str(location if is_remote else path.resolve()), split, streaming, **hub_options)
+        if streaming:
+            if list_path or wanted:
+                raise InputError("split_list and only_sources need the whole dataset. Use `filter` on a stream.")
+            return stream_rows(stored, str(location), task, constants, hub_options.get("token"))
+        samples, others = stored_samples(stored, str(location), task, constants)
+        dataset = build_dataset(samples, task, others)
+        listed = _listed(samples, list_path, "image_path") if list_path else range(len(samples))
+        return dataset.select([listed[kept] for kept in _from_sources([samples[n] for n in listed], wanted, location)])
 
+    if streaming or hub_options.get("name") or hub_options.get("revision"):
+        raise InputError(f"{location} is read in place. It has no config or revision, and needs no streaming.")
     root = Root(path)
     if published:
         constants |= {name: value for name, value in published.constants.items() if constants.get(name) is None}
     samples = [constants | sample for sample in _open_files(root, task, published, split, list_path, require_complete)]
     if not samples:
         raise FileNotFoundError(f"{root} holds no {task.name} samples{f' of a split named {split}' if split else ''}")
-    if only_sources:
-        kept = _positions_from([sample["source"] for sample in samples], only_sources, location)
-        samples = [samples[position] for position in kept]
-    return DecodingDataset.adopt(build_index(root, samples, task).with_transform(RowDecoder(task)))
+    rows = locate_files(root, [samples[kept] for kept in _from_sources(samples, wanted, location)], task)
+    return build_dataset(with_cameras(rows), task)
 
 
 def load_depth_dataset(
-    location: Location,
-    *,
-    source: str | None = None,
-    split: str | None = None,
-    split_list: Location | None = None,
-    only_sources: Collection[str] | None = None,
-    depth_scale: float | None = None,
+    location: Location, *, depth_scale: float | str | None = None, **options: Unpack[LoadOptions]
 ) -> Dataset:
     """Open monocular data. Files are checked for presence now, and decoded when their row is read.
 
     A row has `id`, `source`, `image_path`, `image` (HxWx3 uint8), `depth` (HxW float32 meters along the optical axis,
-    0 where unknown), `valid` and `far` (HxW bool; `far` is known to lie beyond the valid range, as sky does).
-    `dataset["id"]` and `dataset["source"]` read no pixels.
+    0 where unknown), `valid` and `far` (HxW bool; `far` is known to lie beyond the valid range, as sky does). The last
+    four are `Image` columns in the NumPy format, so `with_transform` gets PIL images, and saving embeds the pixels.
 
     Args:
-        location: A folder or tar, an exported Parquet folder, or the id of a dataset on the Hub.
+        location: A folder or tar, a saved or exported dataset, or the id of a dataset on the Hub.
+        depth_scale: Stored units per meter, or a unit such as `"mm"`. Integer maps of your own need it, here or in
+            their metadata.
         source: The published dataset that a folder or tar holds: one of `hypersim`, `vkitti`, `nyu`, `kitti`,
-            `eth3d`, `scannet` and `diode`. Without it, files are paired by `metadata.jsonl` or else by name.
+            `eth3d`, `scannet` and `diode`. Without it, files are paired by their metadata or else by name.
         split: An official split of `source` (by default `train`, if it is there), or one of your own.
         split_list: A text file that chooses the samples instead: on each line an id, or an image and its depth map.
         only_sources: Keep the rows whose `source` is one of these.
-        depth_scale: Stored units per meter. Integer maps of your own need it, here or in `metadata.jsonl`.
+        streaming: Give an `IterableDataset` of the same rows, which downloads as it goes.
+        name, revision, token, cache_dir: As in `datasets.load_dataset`, where `name` is the config.
+
+    Example:
+        >>> scans = load_depth_dataset("my_scans", depth_scale="mm")  # doctest: +SKIP
+        >>> scans[0]["depth"].shape  # doctest: +SKIP
+        (480, 640)
     """
-    return load_task_dataset(
-        DEPTH, location, source=source, split=split, split_list=split_list, only_sources=only_sources, scale=depth_scale
-    )
+    return load_task_dataset(DEPTH, location, scale=depth_scale, **options)
 
 
 def load_stereo_dataset(
-    location: Location,
-    *,
-    source: str | None = None,
-    split: str | None = None,
-    split_list: Location | None = None,
-    only_sources: Collection[str] | None = None,
-    disparity_scale: float | None = None,
+    location: Location, *, disparity_scale: float | None = None, **options: Unpack[LoadOptions]
 ) -> Dataset:
     """Open stereo data, as `load_depth_dataset` does. The sources are `kitti_raw`, `kitti2012`, `kitti2015` and
     `middlebury`.
@@ -196,12 +206,4 @@ def load_stereo_dataset(
     where unknown: `visible` (valid and seen by both cameras), `left_next` and `right_next` (the following frame), `fx`,
     `fy`, `cx`, `cy`, `baseline_m` and `doffs`.
     """
-    return load_task_dataset(
-        STEREO,
-        location,
-        source=source,
-        split=split,
-        split_list=split_list,
-        only_sources=only_sources,
-        scale=disparity_scale,
-    )
+    return load_task_dataset(STEREO, location, scale=disparity_scale, **options)

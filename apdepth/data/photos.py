@@ -8,7 +8,7 @@ from datasets import Dataset
 
 from apdepth.data.loading import load_depth_dataset
 from apdepth.data.metadata import METADATA_FILE
-from apdepth.data.stored import holds_parquet
+from apdepth.data.stored import holds_columns
 from apdepth.errors import InputError
 from apdepth.io.images import read_image
 from apdepth.io.photo_search import find_photos
@@ -21,7 +21,7 @@ class Photos:
         self._entries: list[Path | tuple[Dataset, int]] = []
         for location in locations:
             path = Path(location).expanduser()
-            if path.is_dir() and not (path / METADATA_FILE).exists() and not holds_parquet(path):
+            if path.is_dir() and not (path / METADATA_FILE).exists() and not holds_columns(path):
                 found, problems = find_photos([path])
                 if problems:
                     raise InputError(problems[0])

@@ -45,8 +45,7 @@ def _decode(row: Sample) -> Sample:
         visible = valid & (mask != 0)
         if mask.dtype == np.uint8:  # Middlebury marks occluded pixels 128; KITTI gives a second, 16-bit map.
             visible &= mask != 128
-    camera = {field: row.get(field) for field in CAMERA_FIELDS}
-    return {"left": left, **views, "disparity": disparity, "valid": valid, "visible": visible, **camera}
+    return {"left": left, **views, "disparity": disparity, "valid": valid, "visible": visible}
 
 
 STEREO = Task(
@@ -55,6 +54,6 @@ STEREO = Task(
     required=("left", "right"),
     photos=("left", "right", "left_next", "right_next"),
     numbers=("disparity_scale", *CAMERA_FIELDS),
-    settings={"includes_occluded": "bool"},
+    camera_fields=CAMERA_FIELDS,
     decode=_decode,
 )

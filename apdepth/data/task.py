@@ -1,6 +1,6 @@
 """What the depth and the stereo loader each need to know, so that one loader serves both."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +19,8 @@ class Task:
         required: The roles that every sample has.
         photos: The roles that are pictures and not maps.
         numbers: The numeric fields that `metadata.jsonl` may give. The first is the scale of the stored maps.
-        settings: Further index columns, with their Arrow types, which only the built-in layouts set.
-        decode: Turns a row whose files are open streams into arrays.
+        camera_fields: Those of them that become columns.
+        decode: Turns a row whose files are open streams into an array, or `None`, for each role.
     """
 
     name: str
@@ -28,7 +28,7 @@ class Task:
     required: tuple[str, ...]
     photos: tuple[str, ...]
     numbers: tuple[str, ...]
-    settings: Mapping[str, str]
+    camera_fields: tuple[str, ...]
     decode: Callable[[Sample], Sample]
 
     @property
@@ -38,3 +38,8 @@ class Task:
     @property
     def scale(self) -> str:
         return self.numbers[0]
+
+    def has(self, sample: Sample, role: str) -> bool:
+        """Whether `decode` will give an array for `role`. Labels and `valid` are always there, if only as zeros."""
+        is_derived = role == "visible" and sample.get("includes_occluded") is False
+        return role in self.roles[:4] or is_derived or bool(sample.get(f"{role}_file"))

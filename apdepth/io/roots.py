@@ -6,14 +6,14 @@ import posixpath
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple
 
 from apdepth.errors import InputError
 from apdepth.io.tars import index_tar
 
 
-class FileSpan(TypedDict):
-    """The bytes of one file: all of `path`, or the part of that tar which holds `member`."""
+class FileSpan(NamedTuple):
+    """The bytes of one file: all of `path`, or the part of it which holds `member`."""
 
     path: str
     member: str | None
@@ -30,14 +30,22 @@ class NamedBytes(io.BytesIO):
         self.name = name
 
 
+def file_span(path: str) -> FileSpan | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116 - a Path for each of 100,000 files would triple the time
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return FileSpan(path, None, 0, status.st_size, status.st_mtime_ns)
+
+
 def open_span(span: FileSpan) -> NamedBytes:
-    if span["member"] is None:
-        return NamedBytes(Path(span["path"]).read_bytes(), span["path"])
-    with Path(span["path"]).open("rb") as stream:
-        if os.fstat(stream.fileno()).st_mtime_ns != span["modified"]:
-            raise InputError(f"{span['path']} changed after it was opened. Open the dataset again.")
-        stream.seek(span["offset"])
-        return NamedBytes(stream.read(span["size"]), f"{span['member']} in {span['path']}")
+    with Path(span.path).open("rb") as stream:
+        if span.member is None:
+            return NamedBytes(stream.read(), span.path)
+        if os.fstat(stream.fileno()).st_mtime_ns != span.modified:
+            raise InputError(f"{span.path} changed after it was opened. Open the dataset again.")
+        stream.seek(span.offset)
+        return NamedBytes(stream.read(span.size), f"{span.member} in {span.path}")
 
 
 def _is_clutter(name: str) -> bool:
@@ -92,16 +100,10 @@ class Root:
         return sorted(name for name in self._members if not any(map(_is_clutter, name.split("/"))))
 
     def locate(self, name: str) -> FileSpan | None:
-        if self._members is not None:
-            if (found := self._members.get(name := posixpath.normpath(name))) is None:
-                return None
-            return FileSpan(path=str(self), member=name, offset=found[0], size=found[1], modified=self._modified)
-        path = posixpath.join(str(self), name)
-        try:
-            status = os.stat(path)  # noqa: PTH116 - a Path for each of 100,000 files would triple the time
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        return FileSpan(path=path, member=None, offset=0, size=status.st_size, modified=status.st_mtime_ns)
+        if self._members is None:
+            return file_span(posixpath.join(str(self), name))
+        found = self._members.get(name := posixpath.normpath(name))
+        return FileSpan(str(self), name, *found, self._modified) if found else None
 
     def open(self, name: str) -> NamedBytes:
         if (span := self.locate(name)) is None:

@@ -141,3 +141,19 @@ def kitti_benchmark(root, left, right, suffix):
     save(root / f"training/disp_occ{suffix}/000000_10.png", labeled)
     save(root / f"training/disp_noc{suffix}/000000_10.png", labeled * (np.arange(96) >= 5))
     return root
+
+
+def own_rig(folder, count=3):
+    for index in range(count):
+        for name, content in zip(
+            ("left/{}.png", "right/{}.png", "disp/{}.npy"), stereo_pair(shift=5 + index), strict=True
+        ):
+            save(folder / name.format(index), content)
+    save(folder / "calib.txt", "cam0=[100 0 48; 0 100 20; 0 0 1]\ndoffs=0\nbaseline=120\n")
+    return folder
+
+
+def assert_same_rows(actual, expected):
+    assert len(actual) == len(expected)
+    for row, expected_row in zip(actual, expected, strict=True):
+        np.testing.assert_equal(row, expected_row)

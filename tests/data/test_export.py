@@ -1,7 +1,6 @@
 import pickle
 import re
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,27 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image
 
 from apdepth.data import export, load_depth_dataset, load_stereo_dataset
 from apdepth.data.export import export_parquet
 from tests.data import layouts
-from tests.data.layouts import meters, own_folder, photo, save, stored
-from tests.data.mock_dataset_hub import MockDatasetHub
+from tests.data.layouts import assert_same_rows, meters, own_folder, save, stored
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*samples of .* which has")
 SCRIPT = Path(__file__).parents[2] / "datasets_scripts/export_parquet.py"
-
-
-@pytest.fixture(autouse=True)
-def private_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
-
-
-def assert_same_rows(actual, expected):
-    assert len(actual) == len(expected)
-    for row, expected_row in zip(actual, expected, strict=True):
-        np.testing.assert_equal(row, expected_row)
 
 
 @pytest.mark.parametrize("source", ["vkitti", "nyu", "eth3d", "diode"])
@@ -112,27 +98,3 @@ def test_a_later_format_is_refused(tmp_path):
     pq.write_table(table.drop_columns("apdepth_format").append_column("apdepth_format", pa.array([2], "int32")), shard)
     with pytest.raises(ValueError, match="later version"):
         load_depth_dataset(tmp_path / "out")
-
-
-def test_other_peoples_image_columns_load(tmp_path):
-    columns = {"image": [Image.fromarray(photo())], "depth_map": [Image.fromarray(stored(1000))], "label": [3]}
-    datasets.Dataset.from_dict(columns).to_parquet(tmp_path / "theirs/data/train-00000.parquet")
-    (row,) = load_depth_dataset(tmp_path / "theirs", depth_scale=1000)
-    assert (row["id"], row["source"]) == ("000000", "theirs")
-    np.testing.assert_array_equal(row["depth"], meters())
-
-
-def test_an_export_loads_by_its_hub_id(tmp_path):
-    export_parquet(load_depth_dataset(own_folder(tmp_path / "raw")), tmp_path / "out")
-    program = """
-import datasets
-datasets.config.USE_PARQUET_EXPORT = False  # That would ask a second host, which the mock does not stand in for.
-from apdepth.data import load_depth_dataset
-print([(row["id"], float(row["depth"].max())) for row in load_depth_dataset("someone/rooms").select([0])])
-load_depth_dataset("someone/absent")
-"""
-    with MockDatasetHub(tmp_path / "home") as hub:
-        hub.add("someone/rooms", tmp_path / "out")
-        run = subprocess.run([sys.executable, "-c", program], env=hub.environment, capture_output=True, text=True)
-    assert run.stdout.strip() == "[('lab/0', 6.0)]", run.stderr
-    assert "someone/absent does not exist here, and cannot be loaded from the Hub" in run.stderr

@@ -1,0 +1,163 @@
+"""`Image` columns that hold where each sample's files lie, and that turn into pixels when they are read or saved.
+
+A cell's path is an `apdepth://` URL with the sample's files and settings. No file holds the cell itself: depth has to
+be scaled to meters, and `valid` follows from several files.
+"""
+
+import io
+import json
+import math
+import re
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partialmethod, wraps
+from typing import Any
+from urllib.parse import quote, unquote
+
+import datasets
+import fsspec
+import numpy as np
+import pyarrow as pa
+from datasets.features.features import _FEATURE_TYPES
+from datasets.table import embed_table_storage
+from PIL import Image
+
+from apdepth.data.depth_rows import DEPTH
+from apdepth.data.encoding import encode_pixels
+from apdepth.data.stereo_rows import STEREO
+from apdepth.data.task import Sample, Task
+from apdepth.io.roots import FileSpan, open_span
+
+_PROTOCOL = "apdepth"
+_TASKS = {task.name: task for task in (DEPTH, STEREO)}
+_UNREAD_BYTES, _BATCH_SIZE = 200_000_000, 16
+
+
+def sample_url(task: Task, sample: Sample) -> str:
+    """The start of the URLs of a sample's cells, each of which adds its column's name."""
+    text = json.dumps({key: value for key, value in sample.items() if value is not None}, separators=(",", ":"))
+    text = re.sub(r"[%*\\]|::", lambda match: quote(match[0]), text)  # These have a meaning to fsspec.
+    return f"{_PROTOCOL}://{task.name}/{text}/"
+
+
+def _parse(url: str) -> tuple[Task, Sample, str]:
+    name, _, rest = url.removeprefix(f"{_PROTOCOL}://").partition("/")
+    text, _, role = rest.rpartition("/")
+    sample = json.loads(unquote(text))
+    spans = {key: FileSpan(*value) for key, value in sample.items() if key.endswith("_file")}
+    return _TASKS[name], sample | spans, role
+
+
+class _Cells(threading.local):
+    """`datasets` asks for one cell at a time. A sample is decoded once, and its other cells wait for their turn."""
+
+    def __init__(self) -> None:
+        self.unread: dict[str, np.ndarray] = {}
+
+    def pixels(self, url: str) -> np.ndarray:
+        if url not in self.unread:
+            while sum(pixels.nbytes for pixels in self.unread.values()) > _UNREAD_BYTES:
+                del self.unread[next(iter(self.unread))]
+            task, sample, role = _parse(url)
+            row = task.decode(sample | {key: open_span(sample[key]) for key in sample if key.endswith("_file")})
+            self.unread |= {url.removesuffix(role) + name: row[name] for name in task.roles if row[name] is not None}
+        return self.unread.pop(url)
+
+    def encoded(self, url: str) -> bytes:
+        task, sample, role = _parse(url)
+        return encode_pixels(self.pixels(url), open_span(sample[f"{role}_file"]) if role in task.photos else None)
+
+
+_CELLS = _Cells()
+
+
+class _CellFileSystem(fsspec.AbstractFileSystem):
+    """Opens a cell's URL for a stock `Image` feature, and gives `datasets` the sizes by which it plans shards."""
+
+    protocol = _PROTOCOL
+
+    def _open(self, path: str, **_: Any) -> io.BytesIO:
+        return io.BytesIO(_CELLS.encoded(self.unstrip_protocol(path)))
+
+    def info(self, path: str, **_: Any) -> dict[str, Any]:
+        _task, sample, role = _parse(path)
+        return {"name": path, "type": "file", "size": span.size if (span := sample.get(f"{role}_file")) else 0}
+
+
+def _url_of(cell: Any) -> str | None:
+    is_lazy = isinstance(cell, dict) and (cell["path"] or "").startswith(f"{_PROTOCOL}://")
+    return cell["path"] if is_lazy else None
+
+
+def _array_of(cell: pa.ListScalar) -> np.ndarray:
+    values, shape = cell.values, []
+    while pa.types.is_list(values.type):
+        shape.append(len(values) // math.prod(shape))
+        values = values.flatten()
+    return values.to_numpy(zero_copy_only=False).reshape(*shape, -1)
+
+
+@dataclass
+class LazyImage(datasets.Image):
+    """An `Image` feature that skips the encoding when it reads such a URL, and always embeds it when it saves."""
+
+    id: str | None = field(default=_PROTOCOL, repr=False, metadata={"include_in_asdict_even_if_is_default": True})
+
+    def decode_example(self, value: Any, token_per_repo_id: Any = None) -> Image.Image:
+        if url := _url_of(value):
+            return Image.fromarray(_CELLS.pixels(url))
+        return super().decode_example(value, token_per_repo_id)
+
+    def cast_storage(self, storage: pa.Array) -> pa.StructArray:
+        if pa.types.is_list(storage.type):  # Arrays that `map` returns. The stock cast makes Python numbers of them.
+            cells = [self.encode_example(_array_of(cell)) if cell.is_valid else None for cell in storage]
+            storage = pa.array(cells, self.pa_type)
+        return super().cast_storage(storage)
+
+    def embed_storage(self, storage: pa.StructArray, *arguments: Any, **options: Any) -> pa.StructArray:
+        cells = [{"bytes": _CELLS.encoded(url)} if (url := _url_of(cell)) else cell for cell in storage.to_pylist()]
+        return super().embed_storage(pa.array(cells, self.pa_type), *arguments, **options)
+
+
+@dataclass
+class _ImageById(datasets.Image):
+    """`datasets` rebuilds features from their names at every step. Ours keeps the name `Image`, so that what is saved
+    opens without this package, and is told apart by its id. Every other `Image` is built as before."""
+
+    def __new__(cls, **fields: Any) -> Any:
+        return (LazyImage if fields == {"id": _PROTOCOL} else datasets.Image)(**fields)
+
+
+_FEATURE_TYPES["Image"] = _ImageById
+fsspec.register_implementation(_PROTOCOL, _CellFileSystem, clobber=True)
+
+
+def _keeping_class(method: Callable[..., datasets.Dataset]) -> Callable[..., datasets.Dataset]:
+    @wraps(method)
+    def call(self: datasets.Dataset, *arguments: Any, **options: Any) -> datasets.Dataset:
+        result = method(self, *arguments, **options)
+        result.__class__ = type(self)
+        return result
+
+    return call
+
+
+class PixelDataset(datasets.Dataset):
+    """A `Dataset` whose `to_parquet` writes pixels. The stock one writes the paths of `Image` columns as they are."""
+
+    # All other methods copy their dataset or call one of these, which build a stock one.
+    map = _keeping_class(datasets.Dataset.map)
+    select = _keeping_class(datasets.Dataset.select)
+    add_column = _keeping_class(datasets.Dataset.add_column)
+    add_item = _keeping_class(datasets.Dataset.add_item)
+    filter = partialmethod(datasets.Dataset.filter, batch_size=_BATCH_SIZE)  # The stock 1,000 rows take gigabytes.
+
+    def to_parquet(self, *arguments: Any, **options: Any) -> int:
+        datasets.config.HF_DATASETS_CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=datasets.config.HF_DATASETS_CACHE) as scratch:
+            embedded = self.with_format("arrow").map(
+                embed_table_storage, batched=True, batch_size=_BATCH_SIZE, cache_file_name=f"{scratch}/rows.arrow"
+            )
+            return datasets.Dataset.to_parquet(embedded, *arguments, **options)

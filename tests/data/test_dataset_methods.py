@@ -1,0 +1,160 @@
+"""What works on any `datasets.Dataset` works on ours."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import datasets
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from apdepth.data import load_depth_dataset, load_stereo_dataset
+from apdepth.data.export import export_parquet
+from tests.data.layouts import assert_same_rows, meters, own_folder, own_rig, pack, photo, save, stereo_pair, stored
+from tests.data.mock_dataset_hub import MockDatasetHub
+
+
+@pytest.fixture(params=["depth", "depth in a tar", "depth as Parquet", "stereo", "stereo in a tar"])
+def case(request, tmp_path):
+    """A dataset of three rows, its loader, and the names of its photo and its label."""
+    is_depth = request.param.startswith("depth")
+    load, names = (load_depth_dataset, ("image", "depth")) if is_depth else (load_stereo_dataset, ("left", "disparity"))
+    root = (own_folder if is_depth else own_rig)(tmp_path / "raw")
+    if request.param.endswith("tar"):
+        root = pack(root, tmp_path / "raw.tar")
+    elif request.param.endswith("Parquet"):
+        export_parquet(load(root), root := tmp_path / "export")
+    return load(root), load, *names
+
+
+def test_columns_formats_and_transforms(case):
+    dataset, _, image, label = case
+    row = dataset[1]
+    assert (row[image].dtype, row[label].dtype, row["valid"].dtype) == (np.uint8, np.float32, bool)
+    assert type(row["id"]) is str and row[label].flags.writeable
+    assert isinstance(dataset.features[label], datasets.Image)
+    np.testing.assert_array_equal(dataset[label][1], row[label])
+    np.testing.assert_array_equal(dataset[:2][label][1], row[label])
+    np.testing.assert_equal(dataset.select_columns([image])[1], {image: row[image]})
+    np.testing.assert_array_equal(dataset.rename_column(label, "target")[1]["target"], row[label])
+    np.testing.assert_array_equal(dataset.cast_column(label, datasets.Image())[1][label], row[label])
+
+    gray = dataset.with_transform(lambda batch: {"gray": [one.convert("L") for one in batch[image]]})
+    assert gray[1]["gray"] == Image.fromarray(row[image]).convert("L")
+    batch = next(iter(torch.utils.data.DataLoader(dataset.with_format("torch", [image, label]), batch_size=3)))
+    np.testing.assert_array_equal(batch[image][1].permute(1, 2, 0), row[image])
+    np.testing.assert_array_equal(batch[label][1, 0], row[label])
+
+
+def test_map_and_filter(case):
+    dataset, _, image, label = case
+    peaks = [row[label].max() for row in dataset]
+    mapped = dataset.map(lambda row: {"peak": row[label].max(), label: row[label] / 2, image: row[image][:4]})
+    assert list(mapped["peak"]) == peaks
+    np.testing.assert_equal(
+        {name: mapped[2][name] for name in (image, label, "valid")},
+        {image: dataset[2][image][:4], label: dataset[2][label] / 2, "valid": dataset[2]["valid"]},
+    )
+    assert_same_rows(dataset.filter(lambda row: row[label].max() > peaks[0]), dataset.select([1, 2]))
+
+
+@pytest.mark.parametrize("method", ["save_to_disk", "to_parquet"])
+def test_what_is_saved_holds_pixels_and_no_path(case, tmp_path, method):
+    dataset, load, _, _ = case
+    dataset = dataset.map(lambda name: {"note": name.upper()}, input_columns="id").shuffle(seed=0).select([2, 0])
+    rows, saved = list(dataset), tmp_path / "saved/rows.parquet"
+    getattr(dataset, method)(saved)
+    for original in tmp_path.glob("[re][ax]*"):
+        original.rename(tmp_path / f"gone_{original.name}")
+    assert_same_rows(load(saved), rows)
+    assert not any(tmp_path.name.encode() in path.read_bytes() for path in saved.parent.rglob("*") if path.is_file())
+
+
+def test_a_sample_is_decoded_once_for_all_its_columns(tmp_path, monkeypatch):
+    dataset, opened, open_image = load_depth_dataset(own_folder(tmp_path)), [], Image.open
+    monkeypatch.setattr(Image, "open", lambda file, **options: opened.append(file.name) or open_image(file, **options))
+    assert len(dataset[:]["far"]) == 3 and len(opened) == len(set(opened)) == 6
+
+
+def test_other_peoples_image_features_are_left_alone():
+    features = datasets.Features({"a": datasets.Image(), "b": datasets.Image(mode="L", id="theirs")})
+    assert datasets.Features.from_dict(features.to_dict()) == features
+
+
+def test_odd_file_names_survive(tmp_path):
+    name = 'a::b*[0]?#%20"é'
+    save(tmp_path / f"{name}.png", photo())
+    save(tmp_path / f"{name}.npy", meters())
+    dataset = load_depth_dataset(tmp_path)
+    dataset.save_to_disk(tmp_path / ".saved")
+    for each in (dataset, dataset.cast_column("depth", datasets.Image()), load_depth_dataset(tmp_path / ".saved")):
+        np.testing.assert_array_equal(each[0]["depth"], meters())
+
+
+def test_other_peoples_columns_stream_as_they_load(tmp_path):
+    columns = {"image": [Image.fromarray(photo())], "depth_map": [Image.fromarray(stored(1000))], "label": [3]}
+    datasets.Dataset.from_dict(columns).to_parquet(tmp_path / "theirs/data/train-00000.parquet")
+    (row,) = load_depth_dataset(tmp_path / "theirs", depth_scale="mm")
+    assert (row["id"], row["source"], row["label"]) == ("000000", "theirs", 3)
+    np.testing.assert_array_equal(row["depth"], meters())
+    assert_same_rows(list(load_depth_dataset(tmp_path / "theirs", depth_scale=1000, streaming=True)), [row])
+
+
+@pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])
+def test_exports_of_earlier_releases_open(tmp_path, version):
+    folder = Path(__file__).parent / "exports" / version
+    assert_same_rows(load_depth_dataset(folder / "depth"), load_depth_dataset(own_folder(tmp_path, 2)))
+    (row,) = load_stereo_dataset(folder / "stereo")
+    np.testing.assert_equal((row["left"], row["right"], row["disparity"]), stereo_pair((8, 24)))
+    assert (row["fx"], row["baseline_m"], row["cx"], row["left_next"]) == (30, 0.1, None, None) and row["visible"].all()
+
+
+PUSH = """
+from apdepth.data import load_depth_dataset, load_stereo_dataset
+rooms = load_depth_dataset("raw.tar")
+splits = {"train": datasets.concatenate_datasets([rooms.select([0]), rooms.select([1])]), "test": rooms.select([2])}
+datasets.DatasetDict(splits).push_to_hub("someone/rooms")
+load_stereo_dataset("rig").push_to_hub("someone/rooms", "pairs", split="validation")
+"""
+LOAD = """
+assert datasets.load_dataset("someone/rooms", "pairs", split="validation")[0]["disparity"].getpixel((0, 0)) == 5
+assert datasets.load_from_disk("saved")[0]["depth"].max() == 6
+from apdepth.data import load_depth_dataset, load_stereo_dataset
+for streaming in (False, True):
+    rows = load_depth_dataset("someone/rooms", split="test", revision="v1", streaming=streaming)
+    print([(row["id"], round(float(row["depth"].max()), 3)) for row in rows])
+print(len(load_stereo_dataset("someone/rooms", name="pairs")))
+for location, options in (("someone/rooms", {}), ("someone/rooms", {"name": "other"}), ("someone/absent", {})):
+    try:
+        load_depth_dataset(location, **options)
+    except (ValueError, OSError) as error:
+        print(error)
+datasets.config.HF_HUB_OFFLINE = True
+print(len(load_depth_dataset("someone/rooms", split="test")))
+"""
+
+
+def test_a_pushed_dataset_opens_elsewhere_by_config_split_and_revision(tmp_path):
+    pack(own_folder(tmp_path / "raw"), tmp_path / "raw.tar")
+    own_rig(tmp_path / "rig")
+    load_depth_dataset(tmp_path / "raw.tar").save_to_disk(tmp_path / "saved")
+
+    def run(program):
+        # The Parquet export is on a second host, which the mock does not stand in for.
+        command = [sys.executable, "-c", f"import datasets; datasets.config.USE_PARQUET_EXPORT = False{program}"]
+        done = subprocess.run(command, env=hub.environment, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.splitlines()
+
+    with MockDatasetHub(tmp_path / "home") as hub:
+        run(PUSH)
+        assert not any(tmp_path.name.encode() in content for content in hub.repos["someone/rooms"].values())
+        (tmp_path / "raw.tar").unlink()
+        hub.downloads.clear()
+        loaded, streamed, pairs, splits, config, absent, offline = run(LOAD)
+    assert loaded == streamed == "[('lab/2', 7.2)]" and (pairs, offline) == ("3", "1")
+    assert "has the splits train, test" in splits and "'other' not found" in config
+    assert "someone/absent does not exist here, and cannot be loaded from the Hub" in absent
+    assert not any("train" in name for name in hub.downloads) and any("/v1" in path for path in hub.requests)
