@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.3.0"
 
 _HOMES = {
+    "main": "apdepth.cli",
     "InputError": "apdepth.errors",
     "Comparison": "apdepth.evaluation.comparison",
     "evaluate": "apdepth.evaluation.evaluating",
@@ -30,6 +31,8 @@ _HOMES = {
     "predict_tiled": "apdepth.mono.tiling",
     "predict_video": "apdepth.mono.video",
     "optimize": "apdepth.optimization",
+    "convert": "apdepth.publishing",
+    "publish": "apdepth.publishing",
     "DepthMap": "apdepth.results.depth_map",
     "Outputs": "apdepth.results.outputs",
     "load_stereo": "apdepth.stereo.loading",
@@ -37,6 +40,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from apdepth.cli import main as main
     from apdepth.errors import InputError as InputError
     from apdepth.evaluation.comparison import Comparison as Comparison
     from apdepth.evaluation.evaluating import evaluate as evaluate
@@ -61,6 +65,8 @@ if TYPE_CHECKING:
     from apdepth.mono.tiling import predict_tiled as predict_tiled
     from apdepth.mono.video import predict_video as predict_video
     from apdepth.optimization import optimize as optimize
+    from apdepth.publishing import convert as convert
+    from apdepth.publishing import publish as publish
     from apdepth.results.depth_map import DepthMap as DepthMap
     from apdepth.results.outputs import Outputs as Outputs
     from apdepth.stereo.loading import load_stereo as load_stereo

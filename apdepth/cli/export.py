@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from apdepth.cli.model_options import add_checkpoint_options
-from apdepth.errors import InputError
+from apdepth.cli.model_options import add_checkpoint_options, add_stereo_switch, checkpoint_parts
 from apdepth.extras import require_extra
 
 
@@ -15,22 +14,18 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     )
     parser.add_argument("output", type=Path, metavar="FILE.onnx")
     add_checkpoint_options(parser)
-    parser.add_argument("--stereo", action="store_true", help="--model is a stereo model (default: the bundled one)")
+    add_stereo_switch(parser)
     parser.add_argument("--disparity", action="store_true", help="add disparity up to scale, as a second output")
     return parser
 
 
 def run(options: argparse.Namespace) -> int:
     require_extra("onnx")
-    if options.stereo and (options.prior or options.base):
-        raise InputError("a stereo model takes no --prior or --base")
+    parts = checkpoint_parts(options)
 
     import apdepth
 
-    if options.stereo:
-        model = apdepth.load_stereo(options.model, "cpu")
-    else:
-        model = apdepth.load(options.model, options.prior, "cpu", base=options.base)
+    model = (apdepth.load_stereo if options.stereo else apdepth.load)(options.model, device="cpu", **parts)
     apdepth.export_onnx(model, options.output, options.disparity)
     print(f"Wrote {options.output}")
     return 0

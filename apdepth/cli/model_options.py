@@ -1,14 +1,17 @@
 """The flags that choose a monocular model, shared by the commands and scripts that load one."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from apdepth.cli.numbers import at_least
 from apdepth.cli.starting import collector_paused
+from apdepth.errors import InputError
 from apdepth.model_names import MODELS
 
 if TYPE_CHECKING:
     from apdepth.mono.pipeline_apdepth import ApDepthPipeline
+
+DTYPES = ("float32", "float16", "bfloat16")
 
 
 def add_checkpoint_options(parser: argparse.ArgumentParser) -> None:
@@ -21,13 +24,24 @@ def add_checkpoint_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--base", help="the Stable Diffusion 2 under one of the authors' training checkpoints")
 
 
+def add_stereo_switch(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--stereo", action="store_true", help="--model is a stereo model (default: the bundled one)")
+
+
+def checkpoint_parts(options: argparse.Namespace) -> dict[str, Any]:
+    """The loader's arguments beside the model, for a command with `--stereo`."""
+    if options.stereo and (options.prior or options.base):
+        raise InputError("a stereo model takes no --prior or --base")
+    return {} if options.stereo else {"prior": options.prior, "base": options.base}
+
+
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     add_checkpoint_options(parser)
     parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: the best available)")
     precision = parser.add_mutually_exclusive_group()
     precision.add_argument(
         "--dtype",
-        choices=["float32", "float16", "bfloat16"],
+        choices=DTYPES,
         help="of the weights (default: float16 on CUDA, else float32)",
     )
     precision.add_argument(

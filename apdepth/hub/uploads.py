@@ -2,24 +2,27 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import HfApi
+from huggingface_hub.errors import HFValidationError
+
+from apdepth.errors import InputError
 
 
-def upload(
-    folder: Path, repo_id: str, patterns: Sequence[str], private: bool = True, space_sdk: str | None = None
-) -> str:
-    """Replace the files that match `patterns` in one commit, and return the address. `space_sdk` makes it a Space.
+def upload(folder: Path, repo_id: str, patterns: Sequence[str], private: bool = True, **space: Any) -> str:
+    """Replace the files that match `patterns` in one commit, and return the address. `space_sdk=` makes it a Space.
 
     Whatever else the folder holds, such as logs and checkpoints, stays at home.
     """
     for pattern in patterns:
         if not any(folder.glob(pattern)):
-            raise FileNotFoundError(
-                f"{folder} has no {pattern}, so it is not ready. The scripts in pipelines/ write one."
-            )
-    api, kind = HfApi(), "space" if space_sdk else "model"
-    repository = api.create_repo(repo_id, repo_type=kind, space_sdk=space_sdk, private=private, exist_ok=True)
+            raise FileNotFoundError(f"{folder} has no {pattern}, so it is not ready. `apdepth convert` writes one.")
+    api, kind = HfApi(), "space" if space else "model"
+    try:
+        repository = api.create_repo(repo_id, repo_type=kind, private=private, exist_ok=True, **space)
+    except HFValidationError as error:
+        raise InputError(f"{repo_id} is no Hub id of the form owner/name: {error}") from error
     api.upload_folder(
         repo_id=repository.repo_id,
         repo_type=kind,

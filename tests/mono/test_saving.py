@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -12,34 +10,6 @@ from peft import LoraConfig, get_peft_model_state_dict
 import apdepth
 from apdepth import ApDepthPipeline
 from apdepth.mono.building import tiny_pipeline
-from apdepth.mono.publishing import export_pipeline, publish_pipeline
-
-WITHOUT_THE_PACKAGE = """
-import sys
-sys.modules["apdepth"] = None
-import numpy as np
-from diffusers import DiffusionPipeline
-
-image, results = np.load("image.npy"), []
-for location in [sys.argv[1], "user/tiny", "saved-again"]:
-    pipeline = DiffusionPipeline.from_pretrained(location, trust_remote_code=True)
-    results.append(pipeline(image).prediction)
-    pipeline.save_pretrained("saved-again")
-np.save("results.npy", results)
-"""
-
-
-def test_a_folder_and_a_published_repository_load_without_the_package(tiny, image, hub, tmp_path):
-    (tmp_path / "card.md").write_text("# Tiny\n")
-    export_pipeline(tiny, tmp_path / "folder", tmp_path / "card.md")
-    (tmp_path / "folder" / "notes.txt").write_text("private")
-    publish_pipeline(tmp_path / "folder", "user/tiny")
-    assert hub.private["user/tiny"]
-    assert "notes.txt" not in hub.repos["user/tiny"]
-
-    np.save(tmp_path / "image.npy", image)
-    subprocess.run([sys.executable, "-c", WITHOUT_THE_PACKAGE, "folder"], cwd=tmp_path, env=hub.environment, check=True)
-    assert_allclose(np.load(tmp_path / "results.npy"), [tiny(image).prediction] * 3, atol=1e-4)
 
 
 @pytest.mark.parametrize("load", [apdepth.load, ApDepthPipeline.from_pretrained])

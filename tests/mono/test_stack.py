@@ -67,7 +67,8 @@ np.savez("results.npz", **results)
 
 def test_the_snippets_of_depth_anything_and_marigold(tiny, tiny_folder, image, hub, tmp_path):
     folder = shutil.copytree(tiny_folder, tmp_path / "folder")
-    hub.add("user/tiny", folder)
+    (folder / "README.md").write_text("# Tiny")
+    apdepth.publish(folder, "user/tiny")
     Image.fromarray(image).save(tmp_path / "photo.png")
     expected = tiny(image, output_disparity=True)
     (tmp_path / "pipeline.pickle").write_bytes(pickle.dumps(tiny))

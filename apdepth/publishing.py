@@ -1,0 +1,131 @@
+"""`apdepth.convert` and `apdepth.publish`: folders that work without this package, and their upload."""
+
+import shutil
+import tempfile
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from apdepth.errors import InputError
+from apdepth.hub.cards import FILES, write_card
+from apdepth.hub.repository import Repository
+from apdepth.hub.uploads import upload
+from apdepth.io.atomic import atomic_folder, require_vacant
+from apdepth.model_names import MODELS, STEREO_MODELS, find_named
+
+_CARDS = FILES / "model_cards"
+
+
+def convert(
+    model: str | Path | None,
+    output_dir: str | PathLike[str],
+    *,
+    stereo: bool = False,
+    card: str | PathLike[str] | None = None,
+    **options: Any,
+) -> Path:
+    """Write a model and its card as a new folder that diffusers or transformers opens without this package.
+
+    Args:
+        model: Whatever `load` takes, or `load_stereo` if `stereo` is set.
+        card: A Markdown file. By default the model's own card, or else that of its design.
+        options: For the loader, such as `prior`, `base`, `dtype` and `revision`.
+
+    Example:
+        >>> convert("mini", "ApDepth")  # doctest: +SKIP
+        PosixPath('ApDepth')
+    """
+    from apdepth.mono.loading import load
+    from apdepth.stereo.loading import load_stereo
+
+    folder = Path(output_dir).expanduser()
+    require_vacant(folder)
+    loaded = (load_stereo if stereo else load)(model, device="cpu", tuned=False, **options)
+    card = card or (_stereo_card(model, loaded, options) if stereo else _mono_card(model, options))
+    try:
+        text = Path(card).expanduser().read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"The card {card} must be saved as UTF-8.") from error
+    with atomic_folder(folder) as scratch:
+        loaded.save_pretrained(scratch)
+        write_card(scratch, text)
+    return folder
+
+
+def _source(model: Any, options: dict[str, Any]) -> Repository:
+    return Repository(model, **{name: options[name] for name in Repository.__annotations__ if name in options})
+
+
+def _mono_card(model: str | Path | None, options: dict[str, Any]) -> Path:
+    named, cards = find_named(model), []
+    if options.get("prior") is None:  # Another prior would make the card's figures and terms wrong.
+        if named:
+            cards = [_CARDS / f"{name}.md" for name in ("mini", "large") if named is MODELS[name]]
+        else:
+            cards = _source(model, options).find("README.md")
+    return cards[0] if cards else _CARDS / "apdepth.md"
+
+
+def _stereo_card(model: Any, loaded: Any, options: dict[str, Any]) -> Path:
+    named = find_named(model, STEREO_MODELS)
+    if named is STEREO_MODELS["mini"]:
+        return _CARDS / "stereo_mini.md"
+    if Path(model).expanduser().is_file():
+        return _CARDS / f"{loaded.config.model_type}.md"
+    if named or not (cards := _source(model, options).find("README.md")):
+        raise FileNotFoundError(f"{model} has no README.md. Pass a model card as `card` (--card).")
+    return cards[0]
+
+
+def publish(source: str | PathLike[str], repo_id: str, *, private: bool = True, hardware: str = "zero-a10g") -> str:
+    """Upload to your Hub account in one commit, and return the address. Logs and checkpoints stay at home.
+
+    Args:
+        source: The folder of a saved model or of a Space; or `"depth_metrics"`, `"stereo_metrics"` or `"spaces"`.
+        private: Whether a new repository is private.
+        hardware: Of a new Space. A free account can host it only on ZeroGPU, the default.
+
+    Example:
+        >>> publish("ApDepth", "your-name/ApDepth")  # doctest: +SKIP
+        'https://huggingface.co/your-name/ApDepth'
+    """
+    folder = Path(source).expanduser()
+    name = folder.resolve().name
+    if (folder / "model_index.json").is_file() or (folder / "config.json").is_file():
+        return upload(folder, repo_id, _model_files(folder), private)
+    with tempfile.TemporaryDirectory() as scratch:
+        stage = Path(scratch)
+        if (folder / "app.py").is_file() or (name == "spaces" and not folder.exists()):
+            files = _write_space(folder if folder.exists() else FILES / name, stage)
+            return upload(stage, repo_id, files, private, space_sdk="gradio", space_hardware=hardware)
+        if name not in ("depth_metrics", "stereo_metrics"):
+            raise FileNotFoundError(f"{folder} is not a saved model, depth_metrics, stereo_metrics or spaces.")
+        if repo_id.rpartition("/")[2] != name:
+            raise InputError(f"evaluate finds a metric by its repository's name, so call it your-name/{name}.")
+        from apdepth.evaluation.metric_modules import write_metric
+
+        return upload(stage, repo_id, write_metric(name, stage, repo_id), private, space_sdk="static")
+
+
+def _model_files(folder: Path) -> list[str]:
+    from transformers.dynamic_module_utils import get_relative_import_files
+
+    repository = Repository(folder)
+    optional = ["LICENSE", "config.json", "preprocessor_config.json", "pytorch_lora_weights.safetensors"]
+    files = ["README.md", *(name for name in optional if (folder / name).is_file())]
+    if index := repository.read_json("model_index.json"):
+        parts = ["prior", "unet", "vae", *(["reference_prior"] if any(index.get("reference_prior", ())) else [])]
+        return [*files, "model_index.json", "pipeline.py", *(f"{part}/*" for part in parts)]
+    # Only the code that the model names, since a user's own scripts may lie beside it.
+    references = (repository.read_json("config.json") or {}).get("auto_map", {}).values()
+    modules = [folder / f"{reference.partition('.')[0]}.py" for reference in references]
+    code = {Path(file).name for module in modules for file in [module, *get_relative_import_files(module)]}
+    return [*files, "model.safetensors", *sorted(code)]
+
+
+def _write_space(app: Path, stage: Path) -> list[str]:
+    """A Space is a repository of its own, so the package and the examples go with it."""
+    ignore = shutil.ignore_patterns("__pycache__", ".*", FILES.name)
+    for source, name in [(app, ""), (Path(__file__).parent, "apdepth"), (FILES / "examples", "examples")]:
+        shutil.copytree(source, stage / name, ignore=ignore, dirs_exist_ok=True)
+    return ["README.md", "requirements.txt", "*.py", "apdepth/*", "examples/*"]
