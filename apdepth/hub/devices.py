@@ -1,5 +1,7 @@
 """Where, and in which precision, a model is loaded."""
 
+import warnings
+
 import torch
 
 from apdepth.errors import InputError
@@ -9,12 +11,26 @@ _DTYPES |= {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16
 
 
 def resolve_device(device: str | torch.device | None) -> torch.device:
-    if device is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
+    """`None` is the best device that works."""
+    if device is not None:
+        return _checked(device)
     try:
-        return torch.empty(0, device=device).device
+        return _checked("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
+    except InputError as error:
+        warnings.warn(f"{error} Using the CPU.", stacklevel=2)
+        return torch.device("cpu")
+
+
+def _checked(device: str | torch.device) -> torch.device:
+    try:
+        return torch.ones(1, device=device).device  # Runs a kernel, which fails on a GPU that is too old.
+    except torch.OutOfMemoryError:
+        raise
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"The device {str(device)!r} is not available: {str(error).splitlines()[0]}") from error
+        cause = str(error).splitlines()[0].rstrip(".")
+        if str(device).startswith("cuda"):
+            cause += ". An older GPU or driver needs another build of torch, from pytorch.org"
+        raise InputError(f"The device {str(device)!r} is not available: {cause}.") from error
 
 
 def resolve_dtype(dtype: str | torch.dtype | None) -> torch.dtype:

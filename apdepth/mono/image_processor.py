@@ -125,9 +125,10 @@ class ApDepthImageProcessor:
         return [Image.fromarray((values.clip(0, 1) * 255).astype(np.uint8)) for values in scaled]
 
     @staticmethod
-    def export_depth_to_16bit_png(depth: Any) -> list[Image.Image]:
-        """Each map of a prediction as a 16-bit image: 0 is near and 65535 is far."""
-        return [Image.fromarray((values * 65535).astype(np.uint16)) for values in _planes(depth)]
+    def export_depth_to_16bit_png(depth: Any, val_min: float = 0.0, val_max: float = 1.0) -> list[Image.Image]:
+        """Each map of a prediction as a 16-bit image: 0 is near and 65535 is far. Values past the range are clipped."""
+        scaled = ((values.astype(np.float32) - val_min) / (val_max - val_min) for values in _planes(depth))
+        return [Image.fromarray((values.clip(0, 1) * 65535).astype(np.uint16)) for values in scaled]
 
 
 def _planes(depth: Any) -> list[np.ndarray]:

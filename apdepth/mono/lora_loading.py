@@ -102,6 +102,8 @@ class ApDepthLoraLoaderMixin(StableDiffusionLoraLoaderMixin):
             raise InputError("Pass `unet_lora_layers`, `prior_lora_layers` or both.")
         layers[DIGEST_PREFIX] = {part: weights_digest(network) for part, network in self.components.items()}
         metadata = {"unet": unet_lora_adapter_metadata, "prior": prior_lora_adapter_metadata}
+        for part, settings in metadata.items():  # peft notes the folder that the network came from.
+            metadata[part] = settings and settings | {"base_model_name_or_path": None}
         self._save_lora_weights(save_directory, layers, metadata, **kwargs)
 
     def fuse_lora(self, components: Sequence[str] = ("unet", "prior"), **kwargs: Any) -> None:

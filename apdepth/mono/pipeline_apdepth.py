@@ -400,6 +400,10 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         self.maybe_free_model_hooks()
         return [maps[index] for index in range(len(images))]
 
+    def to(self, *args: Any, **kwargs: Any) -> "ApDepthPipeline":
+        # diffusers warns that float16 will fail on a CPU, which it does not.
+        return super().to(*args, **{"silence_dtype_warnings": True} | kwargs)
+
     def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> None:
         """Write a folder that `DiffusionPipeline` and `AutoModelForDepthEstimation` open without this package."""
         if any(getattr(network, "peft_config", None) for network in (self.unet, self.prior)):

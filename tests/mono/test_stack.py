@@ -202,3 +202,10 @@ def test_hub_options(kind, tiny_folder, hub, tmp_path, caplog, monkeypatch):
         load("user/model", revision="v2")
     with pytest.raises(InputError, match="no revision v1"):
         load(folder, revision="v1")
+
+
+def test_a_16_bit_picture_does_not_wrap_around(tiny):
+    export = tiny.image_processor.export_depth_to_16bit_png
+    for dtype in (np.float16, np.float32):
+        assert np.array(export(np.array([[-0.1, 0.5, 1, 1.05]], dtype))[0]).tolist() == [[0, 32767, 65535, 65535]]
+    assert np.array(export(np.array([[2.0, 4.0]]), val_min=2, val_max=4)[0]).tolist() == [[0, 65535]]
