@@ -20,7 +20,8 @@ from apdepth.io.units import depth_range, describe_range, is_measured
 _MAX_ANCHORS, _MAX_SAMPLES, _MAX_GRID_PIXELS = 300, 500_000, 500_000
 _TREND_WORK = 12_000_000  # Pixels times anchors.
 _COLOR_SIDE = 640
-_SKY_REACH = 0.02
+_INLIER_MISS = 0.1
+_SKY_REACH = 0.02  # In image diagonals.
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,10 @@ def complete_from_disparity(
         raise InputError("points must be Nx3 (x, y, meters), at least one, and each with a finite depth above 0")
     require_inside(points, disparity.shape, "the points")
     sky = ~is_measured(disparity)
-    on_ground = points[~sky[pixels_of(points)]]
-    if not len(on_ground):
+    on_surfaces = points[~sky[pixels_of(points)]]
+    if not len(on_surfaces):
         raise InputError("every point lies on what seems to be sky. Measure a nearer surface.")
-    scale = _median_scale(on_ground[:, 2] * disparity[pixels_of(on_ground)])
+    scale = float(np.exp(np.median(np.log(on_surfaces[:, 2] * disparity[pixels_of(on_surfaces)]))))
     farthest = disparity.min(where=~sky, initial=np.inf)
     return _correct(scale / np.where(sky, farthest, disparity), sky, points, image, scale)
 
@@ -107,10 +108,6 @@ def fill_depth(relative: ArrayLike, depth: np.ndarray, image: Image.Image | np.n
         raise InputError(f"the depth map has the shape {depth.shape}, and the prediction {size}")
     completed = complete_depth(relative, points_of(depth), image, scale=1).depth
     return np.where(is_measured(depth), depth, completed)
-
-
-def _median_scale(ratios: np.ndarray) -> float:
-    return float(np.exp(np.median(np.log(ratios))))
 
 
 def _rising_line(values: np.ndarray, meters: np.ndarray) -> tuple[float, float]:
@@ -172,8 +169,9 @@ def _correct(
     rows, columns = pixels_of(points)
     measured = np.log(points[:, 2])
     rng = np.random.default_rng(0)
-    believed = np.sort(rng.choice(len(points), min(len(points), _MAX_SAMPLES), replace=False))
-    are_many = len(points) > _MAX_ANCHORS
+    believed = rng.choice(len(points), min(len(points), _MAX_SAMPLES), replace=False)
+    believed = believed[np.unique(rows[believed] * sky.shape[1] + columns[believed], return_index=True)[1]]
+    are_many = len(believed) > _MAX_ANCHORS
     if are_many:
         supported = is_supported(scene.at(rows[believed], columns[believed]), measured[believed])
         if supported.mean() < 0.3:
@@ -189,7 +187,8 @@ def _correct(
 
     depth = np.exp(scene.log_depth, out=scene.log_depth)
     misses = np.abs(depth[rows, columns] / points[:, 2] - 1)
-    inliers = misses < 0.1 if are_many else np.isin(np.arange(len(points)), anchors[trend.kept])
+    inliers = misses < _INLIER_MISS
+    inliers[anchors[trend.kept]] = True
     depth[_open_sky(sky, points[inliers])] = np.inf
     fit_misses = np.abs(fitted[rows, columns] / points[:, 2] - 1)
     return Completion(depth, inliers, float(fit_misses[inliers].mean()), float(misses[inliers].mean()), scale)

@@ -6,19 +6,19 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-# The distances at which two pixels stop sharing an error: in image diagonals, in log depth and in RGB from 0 to 1.
-_REACH, _DEPTH_REACH, _COLOR_REACH = 0.3, 0.7, 2.0
-# How much each kind of error varies, next to the one above: the scale, the depth range, and a point's own.
-_SCALE_VARIANCE, _RANGE_VARIANCE, _NOISE = 100.0, 0.3, 0.003
-_TYPICAL_ERROR = 0.12
-_OUTLIER_SPREADS, _TOLERANCE = 6.0, 0.05
+# The distances at which two pixels stop sharing an error: in image diagonals, in depth and in RGB from 0 to 1.
+_REACH, _DEPTH_REACH, _COLOR_REACH = 0.3, 0.5, 2.0
+# Next to that shared error, the variances of the scene's scale, of its depth range, and of a measurement.
+_SCALE_VARIANCE, _RANGE_VARIANCE, _NOISE_VARIANCE = 100.0, 0.2, 0.003
+_USUAL_SURPRISE, _OUTLIER_SURPRISES = 0.1, 5
+_TOLERANCE = 0.12  # Depths that differ by less do not contradict each other.
 
-_NEIGHBORS = 12
-_SUPPORT = 0.1
-_NEAR, _POWER, _COLOR, _DEPTH = 0.1, 1.5, 0.15, 0.2
-_TRUST_PIXELS, _SAME = 0.005, 0.05
-_SLOPE_RIDGE, _TRUST_RIDGE = 0.02, 0.01
-_FADE = 6.0
+_NEIGHBORS, _SUPPORTERS = 12, 3
+# The differences that halve a neighbor's weight: in summed RGB, in predicted depth, and from the others' vote.
+_COLOR_STEP, _DEPTH_STEP, _VOTE_STEP = 0.08, 0.04, 0.03
+_BLUR = 0.0025  # In image diagonals. The prediction knows nothing that is finer.
+_RIDGE = np.diag(np.array([0, 0.01, 0.01, 0.01], np.float32))
+_FADE_SPACINGS = 8
 _BATCH = 4096
 
 
@@ -46,7 +46,7 @@ class Trend:
     def __init__(self, anchors: Pixels, errors: np.ndarray) -> None:
         self._middle = anchors.predicted.mean()
         depths = anchors.predicted - self._middle
-        covariance = _kernel(anchors, anchors) + _NOISE * np.eye(len(errors))
+        covariance = _kernel(anchors, anchors) + _NOISE_VARIANCE * np.eye(len(errors))
         covariance += _SCALE_VARIANCE + _RANGE_VARIANCE * np.outer(depths, depths)
         self.kept, weights = _solve_without_outliers(np.linalg.inv(covariance), errors)
         self._anchors, self._weights = anchors[self.kept], weights.astype(np.float32)
@@ -71,16 +71,16 @@ def _kernel(first: Pixels, second: Pixels) -> np.ndarray:
 
 
 def _solve_without_outliers(precision: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The points that are kept, and their weights. Each one's error when left out follows from `precision`."""
     kept = np.arange(len(errors))
     while True:
         weights, diagonal = precision @ errors[kept], precision.diagonal()
         surprise = np.abs(weights) / np.sqrt(diagonal)
         worst = surprise.argmax()
-        # A few points say little about the typical surprise, so what is usual for the model counts as three more.
-        typical = (len(kept) * np.median(surprise) + 3 * _TYPICAL_ERROR / 2) / (len(kept) + 3)
-        is_plausible = (
-            surprise[worst] < _OUTLIER_SPREADS * typical or abs(weights[worst]) < _TOLERANCE * diagonal[worst]
-        )
+        # A few points say little about the typical surprise, so what is usual for a model counts as five more.
+        typical = (len(kept) * np.median(surprise) + 5 * _USUAL_SURPRISE) / (len(kept) + 5)
+        miss = abs(weights[worst]) / diagonal[worst]
+        is_plausible = surprise[worst] < _OUTLIER_SURPRISES * typical or miss < _TOLERANCE
         if is_plausible or len(kept) <= len(errors) / 2 + 1:
             return kept, weights
         precision = precision - np.outer(precision[worst], precision[worst]) / diagonal[worst]
@@ -89,14 +89,14 @@ def _solve_without_outliers(precision: np.ndarray, errors: np.ndarray) -> tuple[
 
 
 def is_supported(points: Pixels, measured: np.ndarray) -> np.ndarray:
-    """Whether two of a point's neighbors have about its depth, or about its error."""
+    """Whether a few of a point's neighbors have about its depth, or about its error."""
     tree, errors = KDTree(points.places, balanced_tree=False), measured - points.predicted
     supported = np.empty(len(points), bool)
     for start in range(0, len(points), _BATCH):
         batch = slice(start, start + _BATCH)
         near = tree.query(points.places[batch], _NEIGHBORS + 1)[1][:, 1:]
         gaps = np.minimum(np.abs(measured[near] - measured[batch, None]), np.abs(errors[near] - errors[batch, None]))
-        supported[batch] = (gaps < _SUPPORT).sum(1) >= 3
+        supported[batch] = (gaps < _TOLERANCE).sum(1) >= _SUPPORTERS
     return supported
 
 
@@ -122,21 +122,21 @@ class Detail:
         radius = distances[:, -1:]
         steps = neighbors.predicted - pixels.predicted[:, None]
         contrast = np.abs(neighbors.colors - pixels.colors[:, None]).sum(2)
-        weights = ((distances / radius) ** 2 + _NEAR**2) ** -_POWER
-        weights /= (1 + (contrast / _COLOR) ** 2) * (1 + (steps / _DEPTH) ** 2)
+        weights = ((distances / radius) ** 2 + 0.02) ** -1.5
+        weights /= (1 + (contrast / _COLOR_STEP) ** 2) * (1 + (steps / _DEPTH_STEP) ** 2)
 
         # Over a few pixels, the points know the shape better than the prediction does.
-        doubt = 1 / (1 + (distances[:, :1] / _TRUST_PIXELS) ** 2)
+        doubt = 1 / (1 + (distances[:, :1] / _BLUR) ** 2)
         votes = self._errors[near] + doubt * steps
         # Votes from across an edge lose their say, so that no pixel floats between two surfaces.
-        weights /= 1 + ((votes - _weighted_median(votes, weights)) / _SAME) ** 2
+        weights /= 1 + ((votes - _weighted_median(votes, weights)) / _VOTE_STEP) ** 2
 
+        # The plane also leans along the predicted steps, and so drops those that the points do not show.
         offsets = (neighbors.places - pixels.places[:, None]) / radius[..., None]
         design = np.dstack([np.ones_like(steps), offsets, steps])
         weighted = design.mT * (weights / weights.sum(1, keepdims=True))[:, None]
-        ridge = np.diag(np.array([0, _SLOPE_RIDGE, _SLOPE_RIDGE, _TRUST_RIDGE], np.float32))
-        errors = np.linalg.solve(weighted @ design + ridge, weighted @ votes[..., None])[:, 0, 0]
-        return errors / (1 + (distances[:, 0] / (_FADE * self._spacing)) ** 2)
+        errors = np.linalg.solve(weighted @ design + _RIDGE, weighted @ votes[..., None])[:, 0, 0]
+        return errors / (1 + (distances[:, 0] / (_FADE_SPACINGS * self._spacing)) ** 2)
 
 
 def _weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
