@@ -10,6 +10,9 @@ from typing import Any
 
 import gradio as gr
 import numpy as np
+from apdepth.mono.batch_prediction import predict_files
+from apdepth.mono.photo_surfaces import PhotoSurfaces
+from apdepth.mono.result_files import ResultFiles
 from gradio.processing_utils import save_file_to_cache
 from gradio.utils import get_upload_folder
 from PIL import Image
@@ -20,9 +23,6 @@ from apdepth.geometry.cameras import Intrinsics, StereoCamera
 from apdepth.io.photo_search import Photo
 from apdepth.io.sparse_depth import SparseDepth
 from apdepth.io.videos import open_clip
-from apdepth.mono.batch_prediction import predict_files
-from apdepth.mono.photo_surfaces import PhotoSurfaces
-from apdepth.mono.result_files import ResultFiles
 from apdepth.stereo.result_files import write_result
 from apdepth.stereo.rig import read_camera, read_intrinsics
 

@@ -93,7 +93,7 @@ def require_agreement(points: np.ndarray, disparity: np.ndarray, name: str) -> N
             best, cause = score, mistake
     near, far = np.quantile(meters, [0.1, 0.9])
     has_depth_range = far > 1.3 * near  # The order of points on a facing wall is noise.
-    if cause and has_depth_range and _is_evidently_better(best, own, len(points), margin=0.6):
+    if cause and has_depth_range and _is_evidently_better(best, own, len(points), margin=0.45):
         raise InputError(f"{name} do not fit the photo, and it seems that {cause}. {_CONVENTION}")
     if has_depth_range:
         require_not_inverse(meters, -predicted, name, is_evident=_follows_disparity(meters, predicted))

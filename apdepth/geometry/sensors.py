@@ -126,7 +126,7 @@ def _from_map(
     values: np.ndarray, disparity: np.ndarray, scale: float | None, orientation: int, name: str
 ) -> np.ndarray:
     size = disparity.shape
-    points = points_of(scaled_values(values, scale, name, "the points' scale"))
+    points = points_of(scaled_values(values, scale, name, "the points' scale (--sparse_depth_scale)"))
     require_plausible_points(points[:, 2], name, scale)
     as_given = turned = None
     if _has_shape(values.shape, size):

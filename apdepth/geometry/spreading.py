@@ -71,21 +71,27 @@ def _kernel(first: Pixels, second: Pixels) -> np.ndarray:
 
 
 def _solve_without_outliers(precision: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The points that are kept, and their weights. Each one's error when left out follows from `precision`."""
+    """The points that are kept, and their weights. `precision` is the inverse of their covariance."""
     kept = np.arange(len(errors))
-    while True:
-        weights, diagonal = precision @ errors[kept], precision.diagonal()
-        surprise = np.abs(weights) / np.sqrt(diagonal)
-        worst = surprise.argmax()
-        # A few points say little about the typical surprise, so what is usual for a model counts as five more.
-        typical = (len(kept) * np.median(surprise) + 5 * _USUAL_SURPRISE) / (len(kept) + 5)
-        miss = abs(weights[worst]) / diagonal[worst]
-        is_plausible = surprise[worst] < _OUTLIER_SURPRISES * typical or miss < _TOLERANCE
-        if is_plausible or len(kept) <= len(errors) / 2 + 1:
-            return kept, weights
-        precision = precision - np.outer(precision[worst], precision[worst]) / diagonal[worst]
+    while len(kept) > len(errors) / 2 + 1:
+        surprises = _surprises(precision, errors[kept])
+        worst = surprises.argmax()
         others = np.arange(len(kept)) != worst
-        kept, precision = kept[others], precision[others][:, others]
+        row = precision[worst, others]
+        without = precision[others][:, others] - np.outer(row, row) / precision[worst, worst]
+        # A few points say little about the typical surprise, so what is usual for a model counts as five more.
+        typical = np.median(_surprises(without, errors[kept[others]]))
+        typical = (len(without) * typical + 5 * _USUAL_SURPRISE) / (len(without) + 5)
+        miss = surprises[worst] / np.sqrt(precision[worst, worst])
+        if surprises[worst] < _OUTLIER_SURPRISES * typical or miss < _TOLERANCE:
+            break
+        kept, precision = kept[others], without
+    return kept, precision @ errors[kept]
+
+
+def _surprises(precision: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """How far each point is from what the others predict, in units of that prediction's spread."""
+    return np.abs(precision @ errors) / np.sqrt(precision.diagonal())
 
 
 def is_supported(points: Pixels, measured: np.ndarray) -> np.ndarray:

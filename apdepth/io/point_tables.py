@@ -20,9 +20,10 @@ _Y_NAMES = ("v", "row", "rows", "y")
 _DEPTH_NAMES = ("depth", "depths", "z", "distance", "dist", "range", "d")
 _HARMLESS_WORDS = {"measured", "true", "gt", "lidar", "sensor", "laser", "metric", "value", "point"}
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "inf", "-", "--", "?"}
+_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average", "median"}
 _UNIT_IN_TITLE = re.compile(r"\b(?:units?|depths?|distances?|values)(?: are| is)?(?: in\b)?\W+([a-z]+)", re.IGNORECASE)
 _THREE_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-_GROUPED = re.compile(r"\d{1,3}(?P<mark>[.,'\u2019\s])\d{3}(?:(?P=mark)\d{3})*(?:(?!(?P=mark))[.,]\d+)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[.,'\u2019\s])\d{3}(?:(?P=mark)\d{3})*(?:(?!(?P=mark))[.,]\d+)?")
 
 
 @dataclass
@@ -110,7 +111,7 @@ def _rows(lines: list[str], separator: str, name: str) -> list[_Row]:
     """The rows that hold a point. Titles, comments and totals are passed over, and a header may come again."""
     rows: list[_Row] = []
     layout, title_scale = None, None
-    last_title = (0, "")
+    titles: list[tuple[int, str]] = []
     for number, line in enumerate(lines, start=1):
         if not re.search(r"\w", line):
             continue
@@ -128,12 +129,13 @@ def _rows(lines: list[str], separator: str, name: str) -> list[_Row]:
         elif layout is None and cells in (["0", "1", "2"], ["", "0", "1", "2"]):  # pandas numbers unnamed columns.
             layout = _Layout(len(cells) - 3, len(cells) - 2, len(cells) - 1, len(cells))
         elif is_comment or (layout is None and not may_be_point):
-            last_title = (number, line)
+            titles.append((number, line))
             if stated := _UNIT_IN_TITLE.search(line):
                 title_scale = units_per_meter(stated[1]) or title_scale
         else:
             if layout is None:
-                _refuse_unknown_header(last_title[1], separator, f"{name}, line {last_title[0]}")
+                for title_number, title in titles:
+                    _refuse_unknown_header(title, separator, f"{name}, line {title_number}")
                 layout = _Layout()
             if row := _row(cells, layout, title_scale, number, where):
                 rows.append(row)
@@ -183,7 +185,7 @@ def _scale_in(words: list[str]) -> float | None:
 
 
 def _refuse_unknown_header(line: str, separator: str, where: str) -> None:
-    """The line above the first point may be a title, but not a header that could mean another order or quantity."""
+    """A line above the points may be a title, but not a header that could mean another order or quantity."""
     words = set(_words(line))
     names_axes = words & set(_X_NAMES) and words & set(_Y_NAMES)
     has_columns = separator != " " and sum(map(bool, _cells(line, separator))) >= 3
@@ -196,6 +198,8 @@ def _refuse_unknown_header(line: str, separator: str, where: str) -> None:
 
 def _row(cells: list[str], layout: _Layout, title_scale: float | None, line: int, where: str) -> _Row | None:
     """A point, or `None` for a row without one. A row of units under the header goes into `layout`."""
+    if cells[0].lower().rstrip(":") in _SUMMARIES:
+        return None
     if any(cells[layout.width :]):
         raise InputError(
             f"{where}: expected {layout.width} cells, not {len(cells)}. Name every column in a header, and write "
@@ -205,7 +209,8 @@ def _row(cells: list[str], layout: _Layout, title_scale: float | None, line: int
     x_text, y_text, depth_text = cells[layout.x], cells[layout.y], cells[layout.depth]
     x, y, depth = _number(x_text), _number(y_text), _number(depth_text)
     if math.isnan(x) and math.isnan(y) and not re.search(r"\d[\s,;|]+\d+[\s,;|]+\d", x_text):
-        layout.scale = _one_scale([layout.scale, units_per_meter(depth_text)], where)
+        if units_per_meter(depth_text) or "px" in x_text or "pixel" in x_text:
+            layout.scale = _one_scale([layout.scale, _unit(depth_text, where)], where)
         return None
     if depth_text.lower() in _MISSING and y_text:
         return None
@@ -213,11 +218,15 @@ def _row(cells: list[str], layout: _Layout, title_scale: float | None, line: int
         raise InputError(f"{where}: {x_text} | {y_text} | {depth_text} is not x, y and a positive depth")
 
     depth_text, own_scale = split_unit(depth_text)
-    unit = "" if layout.unit is None else cells[layout.unit]
-    if unit and not units_per_meter(unit):
-        raise InputError(f"{where}: the unit must be m, cm, mm, ft or in, not {unit!r}")
-    scale = _one_scale([own_scale, units_per_meter(unit), layout.scale], where) or title_scale
+    row_scale = None if layout.unit is None else _unit(cells[layout.unit], where)
+    scale = _one_scale([own_scale, row_scale, layout.scale], where) or title_scale
     return _Row(line, (x_text, y_text, depth_text), (x, y, depth), scale)
+
+
+def _unit(cell: str, where: str) -> float | None:
+    if cell and not units_per_meter(cell):
+        raise InputError(f"{where}: the unit must be m, cm, mm, ft or in, not {cell!r}")
+    return units_per_meter(cell)
 
 
 def _one_scale(scales: list[float | None], where: str) -> float | None:
