@@ -1,0 +1,153 @@
+"""Stereo and monocular depth together: matches give the scale and the detail, and the monocular shape gives the rest.
+
+Stereo Anywhere (Bartolomei et al., 2025) and DEFOM-Stereo (Jiang et al., 2025) join the two inside one network. Here
+they are joined afterwards, so any stereo model and any monocular one will do.
+"""
+
+import math
+from itertools import product
+
+import numpy as np
+from PIL import Image
+from scipy import sparse
+from scipy.ndimage import maximum_filter, minimum_filter, uniform_filter
+from scipy.sparse.linalg import splu
+
+from apdepth.errors import InputError
+from apdepth.stereo.occlusion import LEAST_CONFIDENCE
+
+_GRID_CELLS = 30_000
+_STIFFNESS = 2
+"""How firmly neighboring cells of one surface share their correction, beside a sure match's pull of 1."""
+_SHAPE_STEP, _COLOR_STEP, _CORRECTION_STEP = 0.02, 0.1, 0.5
+"""Differences that part two surfaces: in log monocular disparity, in RGB of 0..1, and in pixels."""
+_OUTLIER_PIXELS = 2
+_PLAIN_WEIGHT = 0.02
+"""The weight of a confident match on a surface without texture, which the network guessed from its surroundings."""
+_LEAST_CONFIDENT_SHARE = 0.02
+
+
+def _ramp(values: np.ndarray, start: float, end: float) -> np.ndarray:
+    return np.clip((values - start) / (end - start), 0, 1)
+
+
+class _Views:
+    """Says how well a disparity map explains a pair. Their exposure is removed, since two cameras differ in it."""
+
+    def __init__(self, left: Image.Image, right: Image.Image) -> None:
+        grays = [np.asarray(view.convert("F")) for view in (left, right)]
+        self.left, self.right = (gray - uniform_filter(gray, 15) for gray in grays)
+        self.right *= np.abs(self.left).mean() / (np.abs(self.right).mean() + 1e-6)
+
+    def cost(self, disparity: np.ndarray) -> np.ndarray:
+        """The mean difference in gray levels around each pixel, plus a floor for the sensor's noise."""
+        columns = np.arange(disparity.shape[1])
+        warped = np.empty_like(self.left)
+        for row, (values, shifts) in enumerate(zip(self.right, disparity, strict=True)):
+            warped[row] = np.interp(columns - shifts, columns, values)
+        return uniform_filter(np.abs(self.left - warped), 7) + 0.6
+
+
+def _fit_line(monocular: np.ndarray, disparity: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The scale, and the shift that a rig's principal points add, with the least absolute error."""
+    design = np.stack([monocular.ravel(), np.ones(monocular.size)], 1)
+    disparity, shares = disparity.ravel(), weights.ravel()
+    for _ in range(8):
+        weighted = design.T * shares
+        line = np.linalg.lstsq(weighted @ design, weighted @ disparity)[0]
+        shares = weights.ravel() / np.hypot(design @ line - disparity, 0.5)
+    return max(float(line[0]), 0), float(line[1])
+
+
+def _spread(errors: np.ndarray, weights: np.ndarray, shape: np.ndarray, colors: np.ndarray) -> np.ndarray:
+    """A correction that follows `errors` where they have weight, and is smooth within each surface."""
+    cells = np.arange(errors.size).reshape(errors.shape)
+    first = np.concatenate([cells[:, :-1].ravel(), cells[:-1].ravel()])
+    second = np.concatenate([cells[:, 1:].ravel(), cells[1:].ravel()])
+    errors, weights, shape, colors = errors.ravel(), weights.ravel(), shape.ravel(), colors.reshape(-1, 3)
+    steps = (
+        np.abs(shape[first] - shape[second]) / _SHAPE_STEP
+        + np.abs(colors[first] - colors[second]).mean(1) / _COLOR_STEP
+    )
+    links = _STIFFNESS * (np.exp(-steps) + 1e-4)
+
+    def solve(pulls: np.ndarray, links: np.ndarray) -> np.ndarray:
+        graph = sparse.coo_array((links, (first, second)), shape=(cells.size, cells.size))
+        graph = graph + graph.T
+        system = sparse.diags_array(graph.sum(1) + pulls + 1e-6) - graph
+        factors = splu(system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        return factors.solve(pulls * errors)
+
+    # The second round drops matches that their surface contradicts, and cuts at edges that only stereo saw.
+    draft = solve(weights, links)
+    weights = weights / (1 + ((draft - errors) / _OUTLIER_PIXELS) ** 2)
+    return solve(weights, links / (1 + ((draft[first] - draft[second]) / _CORRECTION_STEP) ** 2)).reshape(cells.shape)
+
+
+def _upsample(correction: np.ndarray, shape: np.ndarray, step: int) -> np.ndarray:
+    """Each pixel mixes those of its four cells that lie on its own surface."""
+    on_grid, correction = shape[step // 2 :: step, step // 2 :: step], correction.astype(np.float32)
+    neighbors = []
+    for side, count in zip(shape.shape, on_grid.shape, strict=True):
+        places = np.clip((np.arange(side) - step // 2) / step, 0, count - 1)
+        sides = [np.floor(places), np.ceil(places)]
+        neighbors.append([(cells.astype(int), np.float32(1.001 - np.abs(places - cells))) for cells in sides])
+    total, total_share = np.zeros_like(shape), np.zeros_like(shape)
+    for (rows, row_shares), (columns, column_shares) in product(*neighbors):
+        at = np.ix_(rows, columns)
+        shares = np.outer(row_shares, column_shares) * (np.exp(-np.abs(shape - on_grid[at]) / _SHAPE_STEP) + 1e-4)
+        total += shares * correction[at]
+        total_share += shares
+    return total / total_share
+
+
+def _stereo_share(
+    disparity: np.ndarray, confidence: np.ndarray, filled: np.ndarray, shape: np.ndarray, lead: np.ndarray
+) -> np.ndarray:
+    """0..1: where the two disagree and stereo is to be believed. `lead` is how much better it explains the views."""
+    is_proved = _ramp(confidence, 0.8, 0.97) * _ramp(uniform_filter(lead, 9), 0.4, 0.8)
+    # Monocular outlines are off by a few pixels. Beside one, an unsure pixel is most likely hidden background.
+    is_outline = _ramp(maximum_filter(shape, 15) - minimum_filter(shape, 15), 0.1, 0.2)
+    is_matched = _ramp(confidence, 0.5, LEAST_CONFIDENCE) * _ramp(lead, -0.15, 0.05)
+    is_hidden = (confidence < LEAST_CONFIDENCE) & (disparity < filled) & (disparity <= np.arange(disparity.shape[1]))
+    share = np.maximum(is_proved, is_outline * np.maximum(is_matched, is_hidden))
+    return share * _ramp(np.abs(filled - disparity), 1.5, 2.5)
+
+
+def fill_disparity(
+    disparity: np.ndarray, confidence: np.ndarray, monocular: np.ndarray, left: Image.Image, right: Image.Image
+) -> np.ndarray:
+    """Bend a monocular map until it meets the sure matches, so that it carries plain walls and occlusions.
+
+    Args:
+        disparity: HxW pixels, for the left view of a rectified pair.
+        confidence: Its confidence, in 0..1.
+        monocular: That view's inverse depth from a monocular model, at any scale.
+        left, right: The RGB views.
+
+    Returns:
+        HxW float32 pixels.
+    """
+    step = max(1, min(round(math.sqrt(disparity.size / _GRID_CELLS)), *disparity.shape))
+    grid = np.s_[step // 2 :: step, step // 2 :: step]
+    if (confidence[grid] >= LEAST_CONFIDENCE).mean() < _LEAST_CONFIDENT_SHARE:
+        raise InputError(
+            "too few pixels match with confidence to give the monocular map a scale. Is there any texture?"
+        )
+
+    views = _Views(left, right)
+    cost = views.cost(disparity)
+    # A match is measured, and not guessed, if moving it would explain the views worse.
+    rise = (views.cost(disparity + 1.5) + views.cost(disparity - 1.5))[grid] / (2 * cost[grid]) - 1
+    weights = _ramp(confidence[grid], LEAST_CONFIDENCE, 1) ** 12 * (_PLAIN_WEIGHT + _ramp(rise, 0.05, 0.4) ** 2)
+
+    monocular = np.float32(monocular / max(float(monocular[grid].max()), 1e-12))
+    scale, shift = _fit_line(monocular[grid], disparity[grid], weights)
+    aligned = scale * monocular + shift
+    shape = np.log(monocular + np.float32(0.05 * np.median(monocular[grid]) + 1e-3))
+    colors = uniform_filter(np.asarray(left), (step, step, 1))[grid] / 255
+    correction = _spread((disparity - aligned)[grid], weights, shape[grid], colors)
+    filled = np.maximum(aligned + _upsample(correction, shape, step), 0)
+
+    share = _stereo_share(disparity, confidence, filled, shape, views.cost(filled) / cost - 1)
+    return (filled + share * (disparity - filled)).astype(np.float32)
