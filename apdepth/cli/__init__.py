@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 
 from apdepth import __version__
-from apdepth.cli import evaluate, export, models, predict, stereo, upgrade, video
+from apdepth.cli import evaluate, export, models, predict, stereo, train, upgrade, video
 from apdepth.cli.errors import describe_failure
 from apdepth.speed.memory import keep_freed_memory
 
-SUBCOMMANDS = (predict, stereo, video, evaluate, export, models, upgrade)
+SUBCOMMANDS = (predict, stereo, video, evaluate, train, export, models, upgrade)
 
 
 def build_parser() -> argparse.ArgumentParser:
