@@ -5,15 +5,16 @@ import sys
 from collections.abc import Sequence
 
 from apdepth import __version__
-from apdepth.cli import evaluate, export, models, predict, stereo, train, upgrade, video
+from apdepth.cli import convert, evaluate, export, models, predict, publish, stereo, train, upgrade, video
+from apdepth.cli.arguments import Parser
 from apdepth.cli.errors import describe_failure
 from apdepth.speed.memory import keep_freed_memory
 
-SUBCOMMANDS = (predict, stereo, video, evaluate, train, export, models, upgrade)
+SUBCOMMANDS = (predict, stereo, video, evaluate, train, convert, export, publish, models, upgrade)
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="apdepth", description="Depth from photographs.")
+    parser = Parser(prog="apdepth", description="Depth from photographs.")
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for subcommand in SUBCOMMANDS:
