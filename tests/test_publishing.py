@@ -73,7 +73,7 @@ def test_a_stereo_model(hub, tmp_path, script):
 
 LOAD_THE_METRIC = """
 import sys
-sys.modules["apdepth"] = sys.modules["transformers"] = None
+sys.modules["apdepth"] = None
 import evaluate, numpy as np
 truth = np.linspace(1, 5, 64).reshape(1, 8, 8)
 metric = evaluate.load("user/depth_metrics", alignment="none")

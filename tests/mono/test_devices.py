@@ -13,9 +13,9 @@ def test_a_gpu_that_this_torch_has_no_kernels_for(monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch, "ones", ones)
-    with pytest.warns(UserWarning, match="no kernel image.*Using the CPU"):
+    with pytest.warns(UserWarning, match=r"no kernel image.*Using the CPU"):
         assert resolve_device(None).type == "cpu"
-    with pytest.raises(apdepth.InputError, match="no kernel image.*build of torch"):
+    with pytest.raises(apdepth.InputError, match=r"no kernel image.*build of torch"):
         resolve_device("cuda")
 
 

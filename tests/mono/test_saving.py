@@ -75,8 +75,8 @@ def test_lora_loads_fuses_and_saves(tiny, image, tmp_path):
     trained.unet.add_adapter(config)
     expected = trained(image).prediction
     assert np.abs(expected - tiny(image).prediction).mean() > 0.01
-    config.base_model_name_or_path = "/home/someone/model"
     layers = get_peft_model_state_dict(trained.unet)
+    config.base_model_name_or_path = "/home/someone/model"
     trained.save_lora_weights(tmp_path / "lora", layers, unet_lora_adapter_metadata=config.to_dict())
     assert b"someone" not in (tmp_path / "lora/pytorch_lora_weights.safetensors").read_bytes()
 
