@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,4 +21,14 @@ def collector_paused() -> Iterator[None]:
         gc.freeze()
         gc.unfreeze()  # They are now in the oldest generation, without having been searched.
         gc.enable()
-        atexit.register(gc.freeze)
+        atexit.unregister(_exit_quickly)
+        atexit.register(_exit_quickly)
+
+
+def _exit_quickly() -> None:
+    gc.freeze()
+    # Triton's bindings would list what is now never collected as leaks. Python's own messages still get out.
+    if "triton" in sys.modules and sys.stderr is sys.__stderr__ is not None:
+        sys.stderr.flush()
+        sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
