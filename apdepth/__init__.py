@@ -7,6 +7,8 @@ __version__ = "0.3.0"
 
 _HOMES = {
     "main": "apdepth.cli",
+    "Calibration": "apdepth.calibration",
+    "read_calibration": "apdepth.calibration",
     "InputError": "apdepth.errors",
     "Comparison": "apdepth.evaluation.comparison",
     "evaluate": "apdepth.evaluation.evaluating",
@@ -19,6 +21,9 @@ _HOMES = {
     "fill_depth": "apdepth.geometry.completion",
     "Surface": "apdepth.geometry.surfaces",
     "unproject": "apdepth.geometry.surfaces",
+    "predict_stereo_files": "apdepth.inference.pair_files",
+    "StereoMatcher": "apdepth.inference.pairs",
+    "predict_stereo": "apdepth.inference.pairs",
     "FileResult": "apdepth.inference.photo_files",
     "predict_files": "apdepth.inference.photo_files",
     "predict": "apdepth.inference.photos",
@@ -36,10 +41,13 @@ _HOMES = {
     "DepthMap": "apdepth.results.depth_map",
     "Outputs": "apdepth.results.outputs",
     "load_stereo": "apdepth.stereo.loading",
+    "StereoResult": "apdepth.stereo.matching",
     "match_stereo": "apdepth.stereo.matching",
 }
 
 if TYPE_CHECKING:
+    from apdepth.calibration import Calibration as Calibration
+    from apdepth.calibration import read_calibration as read_calibration
     from apdepth.cli import main as main
     from apdepth.errors import InputError as InputError
     from apdepth.evaluation.comparison import Comparison as Comparison
@@ -53,6 +61,9 @@ if TYPE_CHECKING:
     from apdepth.geometry.completion import fill_depth as fill_depth
     from apdepth.geometry.surfaces import Surface as Surface
     from apdepth.geometry.surfaces import unproject as unproject
+    from apdepth.inference.pair_files import predict_stereo_files as predict_stereo_files
+    from apdepth.inference.pairs import StereoMatcher as StereoMatcher
+    from apdepth.inference.pairs import predict_stereo as predict_stereo
     from apdepth.inference.photo_files import FileResult as FileResult
     from apdepth.inference.photo_files import predict_files as predict_files
     from apdepth.inference.photos import predict as predict
@@ -70,6 +81,7 @@ if TYPE_CHECKING:
     from apdepth.results.depth_map import DepthMap as DepthMap
     from apdepth.results.outputs import Outputs as Outputs
     from apdepth.stereo.loading import load_stereo as load_stereo
+    from apdepth.stereo.matching import StereoResult as StereoResult
     from apdepth.stereo.matching import match_stereo as match_stereo
 else:
     __all__ = list(_HOMES)

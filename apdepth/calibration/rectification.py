@@ -65,7 +65,7 @@ class Rectification:
             intrinsics = Intrinsics(*projection[[0, 1, 0, 1], [0, 1, 2, 2]].tolist())
         rectified = Camera(intrinsics, width, height)
 
-        self._maps = []
+        self._cameras, self._lenses, self._rotations, self._maps = cameras, lenses, rotations, []
         for camera, lens, rotation in zip(cameras, lenses, rotations, strict=True):
             make = cv2.fisheye.initUndistortRectifyMap if camera.lens == "fisheye" else cv2.initUndistortRectifyMap
             self._maps.append(make(*lens, rotation, rectified.matrix, (width, height), cv2.CV_32FC1))
@@ -87,3 +87,9 @@ class Rectification:
             for view, maps in zip((left, right), self._maps, strict=True)
         )
         return left, right
+
+    def pixels(self, side: int, raw: np.ndarray) -> np.ndarray:
+        """Where Nx2 pixels of the raw left (0) or right (1) view lie in the rectified one."""
+        undistort = cv2.fisheye.undistortPoints if self._cameras[side].lens == "fisheye" else cv2.undistortPoints
+        matrix = self.calibration.camera.matrix
+        return undistort(raw[:, None], *self._lenses[side], R=self._rotations[side], P=matrix).reshape(-1, 2)

@@ -1,59 +1,79 @@
-"""`apdepth stereo`: disparity, occlusion and depth for rectified pairs."""
+"""`apdepth stereo`: disparity, occlusion and depth for stereo pairs."""
 
 import argparse
 import sys
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from apdepth.cli.errors import describe_failure
 from apdepth.cli.numbers import finite, positive
 from apdepth.cli.starting import collector_paused
-from apdepth.cli.surface_options import add_surface_options
+from apdepth.cli.surface_options import add_output_options, add_surface_options, chosen_outputs
 from apdepth.errors import InputError
-from apdepth.extras import require_extra
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from apdepth.geometry.cameras import StereoCamera
+    from apdepth.calibration.reading import CalibrationSource
+    from apdepth.inference.pairs import StereoMatcher
     from apdepth.stereo import StereoModel
+
+
+def add_matching_options(parser: argparse.ArgumentParser) -> None:
+    """What `matcher_from` reads, besides the model's flags and `--calib`."""
+    group = parser.add_argument_group("stereo matching")
+    group.add_argument(
+        "--layout", choices=["side_by_side", "over_under"], help="of an image with both views (default: detected)"
+    )
+    group.add_argument(
+        "--fill",
+        nargs="?",
+        const="mini",
+        metavar="MODEL",
+        help="let a monocular model (default: mini) shape plain walls and occlusions",
+    )
+    group.add_argument(
+        "--max_disparity", type=positive, metavar="PIXELS", help="the largest to expect (default: measured)"
+    )
+    group.add_argument("--no_occlusion", action="store_true", help="skip the occlusion mask")
+    group.add_argument("--no_check", action="store_true", help="match even a pair that looks swapped or unrectified")
+    group.add_argument("--views", choices=["raw", "rectified"], help="if --calib serves both (default: detected)")
+    group.add_argument("--calib_unit", choices=["m", "cm", "mm"], help="of a file that does not say (default: m)")
+    group.add_argument("--focal_length", type=positive, metavar="PIXELS", help="with --baseline, in place of --calib")
+    group.add_argument("--baseline", metavar="METERS", help="or with a unit: 120mm")
+    group.add_argument("--doffs", type=finite, metavar="PIXELS", help="the right principal point's x minus the left's")
 
 
 def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = subparsers.add_parser(
         "stereo",
-        help="write disparity maps for rectified stereo pairs",
+        help="write disparity and depth for stereo pairs",
         description="For each pair, write <left stem>_disp.npy (pixels), _disp.png (KITTI's 16 bits), "
         "_disp_colored.png and _occlusion.png, and with a calibration _depth_m.npy (meters).",
     )
-    parser.add_argument("left", type=Path, metavar="LEFT", help="the left camera's image, or a folder of them")
-    parser.add_argument("right", type=Path, metavar="RIGHT", help="the right camera's; folders are paired by name")
+    parser.add_argument("left", metavar="LEFT", help="the left camera's image, or a folder of them")
+    parser.add_argument(
+        "right", nargs="?", metavar="RIGHT", help="the right camera's, paired by name; none if LEFT holds both views"
+    )
     parser.add_argument("--output_dir", type=Path, required=True)
+    parser.add_argument(
+        "--calib",
+        type=Path,
+        action="append",
+        metavar="FILE",
+        help="gives meters, and rectifies raw pairs: OpenCV, ROS, Kalibr, KITTI and more; repeat to merge",
+    )
+    parser.add_argument("--confidence", action="store_true", help="also write <left stem>_confidence.png")
+    add_output_options(parser)
+    parser.add_argument("--skip_existing", action="store_true", help="keep results of the same pair and settings")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace files that apdepth did not write, or another pair's results"
+    )
     parser.add_argument("--model", help="a name, a folder, a Hub id or a UnOS or BridgeDepthFlow file (default: mini)")
     parser.add_argument("--trust_remote_code", action="store_true", help="run the code of a model of a new type")
     parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: the best available)")
     parser.add_argument(
         "--dtype", choices=["float32", "float16", "bfloat16"], help="(default: float32, or float16 for mini on CUDA)"
     )
-    parser.add_argument(
-        "--max_disparity", type=positive, metavar="PIXELS", help="the largest to expect (default: measured per pair)"
-    )
-    parser.add_argument("--no_occlusion", action="store_true", help="skip the occlusion mask")
-    parser.add_argument("--no_check", action="store_true", help="match even a pair that looks swapped or unrectified")
-
-    rig = parser.add_argument_group("depth in meters")
-    rig.add_argument("--calib", type=Path, metavar="FILE", help="KITTI, Middlebury or OpenCV YAML; or a folder of them")
-    rig.add_argument("--calib_unit", choices=["m", "cm", "mm"], help="of a file that does not say (default: m)")
-    rig.add_argument("--focal_length", type=positive, metavar="PIXELS", help="with --baseline, in place of --calib")
-    rig.add_argument("--baseline", type=positive, metavar="METERS")
-    rig.add_argument("--doffs", type=finite, metavar="PIXELS", help="the right principal point's x minus the left's")
-    rig.add_argument(
-        "--fill",
-        nargs="?",
-        const="mini",
-        metavar="MODEL",
-        help="give occluded pixels the depth of a monocular model (default: mini), scaled by the stereo depth",
-    )
+    add_matching_options(parser)
     add_surface_options(parser)
     return parser
 
@@ -67,104 +87,81 @@ def load_stereo_model(options: argparse.Namespace) -> "StereoModel":
     return load_stereo(options.model, options.device, options.dtype, options.trust_remote_code)
 
 
-def _check_rig_flags(options: argparse.Namespace) -> None:
+def _calibration(options: argparse.Namespace) -> "CalibrationSource | None":
+    from apdepth.calibration import Calibration
+
     numbers = [options.focal_length, options.baseline, options.doffs]
     if any(number is not None for number in numbers) and (options.calib or None in numbers[:2]):
         raise InputError("give either --calib, or both --focal_length and --baseline")
     if options.calib_unit and not options.calib:
-        raise InputError("--calib_unit is for --calib. --baseline is in meters")
-    if (options.fill or options.point_cloud or options.mesh) and not (options.calib or options.baseline):
-        raise InputError("--fill and 3D files need --calib, or --focal_length and --baseline")
-    if options.fill and options.no_occlusion:
-        raise InputError("--fill needs the occlusion mask, so leave out --no_occlusion")
-    if options.point_cloud or options.mesh:
-        require_extra("3d")
+        raise InputError("--calib_unit is for --calib. Write a baseline with its unit, such as 120mm")
+    if options.baseline:
+        return Calibration.rectified(options.focal_length, options.baseline, options.doffs or 0)
+    return options.calib[0] if options.calib and len(options.calib) == 1 else options.calib
 
 
-def _calibration_file(calib: Path, name: Path) -> Path:
-    """In a folder, each pair has its own file. KITTI's `000007.txt` is for `000007_10.png`."""
-    if not calib.is_dir():
-        return calib
-    stems = (str(name), str(name.with_name(name.name.rpartition("_")[0] or name.name)))
-    candidates = [calib / (stem + suffix) for stem in stems for suffix in (".txt", ".yml", ".yaml")]
-    return next(filter(Path.is_file, candidates), candidates[0])
+def _matching_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    import apdepth
+
+    arguments = {name: getattr(options, name) for name in ("max_disparity", "layout", "views")}
+    arguments |= {"occlusion": not options.no_occlusion, "check": not options.no_check}
+    arguments["model"] = load_stereo_model(options)
+    if options.fill:
+        arguments["fill"] = apdepth.load(options.fill, device=options.device)
+        arguments["fill"].set_progress_bar_config(disable=True)
+    return arguments
 
 
-def _camera(options: argparse.Namespace, name: Path, size: tuple[int, int]) -> "StereoCamera | None":
-    from apdepth.geometry.cameras import StereoCamera
-    from apdepth.stereo.rig import read_camera
+def matcher_from(options: argparse.Namespace) -> "StereoMatcher":
+    from apdepth.calibration import read_calibration
+    from apdepth.inference.pairs import StereoMatcher
 
-    if options.calib:
-        return read_camera(_calibration_file(options.calib, name), size, options.calib_unit)
-    return options.baseline and StereoCamera(options.focal_length, options.baseline, options.doffs or 0)
-
-
-def _write_surfaces(options: argparse.Namespace, name: Path, depth: "np.ndarray", image: "np.ndarray") -> None:
-    from apdepth.geometry.cameras import Intrinsics
-    from apdepth.geometry.surfaces import unproject
-    from apdepth.io.surface_files import write_surface
-    from apdepth.stereo.rig import read_intrinsics
-
-    if options.calib:
-        intrinsics = read_intrinsics(_calibration_file(options.calib, name), depth.shape)
-    else:
-        intrinsics = Intrinsics.centered(options.focal_length, depth.shape)
-    surface = unproject(depth, image, intrinsics)
-    for kind in ("point_cloud", "mesh"):
-        if suffix := getattr(options, kind):
-            write_surface(options.output_dir / f"{name}_{kind}.{suffix}", surface, kind == "mesh", "meters")
+    calibration = (source := _calibration(options)) and read_calibration(source, options.calib_unit)
+    return StereoMatcher(calibration=calibration, **_matching_arguments(options))
 
 
 def run(options: argparse.Namespace) -> int:
-    _check_rig_flags(options)
+    outputs, calibration = chosen_outputs(options), _calibration(options)
 
     with collector_paused():
-        import numpy as np
         from PIL import Image
         from tqdm import tqdm
 
-        import apdepth
-        from apdepth.io.images import read_image
-        from apdepth.stereo.matching import match_stereo
-        from apdepth.stereo.pairing import PhotoPair, find_pairs
-        from apdepth.stereo.result_files import KITTI_LIMIT, write_result
-        from apdepth.stereo.rig import read_camera
+        from apdepth.inference.pair_files import PairResult, predict_stereo_files
 
-    @cache
-    def say_once(message: str) -> None:
-        tqdm.write(message)
+    said: set[str] = set()
 
-    def process(pair: PhotoPair) -> None:
-        left, right = read_image(pair.left.path), read_image(pair.right.path)
-        camera = _camera(options, pair.left.name, left.size)
-        choices = {"occlusion": not options.no_occlusion, "check": not options.no_check}
-        result = match_stereo(model, left, right, max_disparity=options.max_disparity, **choices)
-        depth = result.depth(camera) if camera else None
-        confirmed = depth if depth is None or result.occluded is None else np.where(result.occluded, 0, depth)
-        if monocular:
-            depth = confirmed = apdepth.fill_depth(monocular(left).prediction, confirmed, left)
-        write_result(result, depth, options.output_dir / pair.left.name)
-        if confirmed is not None and (options.point_cloud or options.mesh):
-            _write_surfaces(options, pair.left.name, confirmed, np.asarray(left))
-        if camera:
-            say_once(f"Depth is for a focal length of {camera.fx:.6g} px and a baseline of {camera.baseline_m:.4g} m.")
-        if result.disparity.max() > KITTI_LIMIT:
-            say_once("A KITTI PNG cannot hold disparities from 256 px up, so it has 0 there. The .npy file has all.")
+    def report(result: PairResult, count: int) -> None:
+        progress.total = count
+        progress.update()
+        for note in result.notes:
+            if note not in said:
+                said.add(note)
+                tqdm.write(note)
+        if result.range:
+            tqdm.write(f"{result.paths[0]}: {result.range}")
+        if result.error:
+            if (message := describe_failure(result.error)) is None:
+                raise result.error
+            place = " and ".join(map(str, result.paths))
+            tqdm.write(f"apdepth: error: {place}{': ' if place else ''}{message}", file=sys.stderr)
 
     Image.MAX_IMAGE_PIXELS = None  # `read_image` has its own limit.
-    pairs, problems = find_pairs(options.left, options.right, options.output_dir)
-    if options.calib and not options.calib.is_dir():
-        read_camera(options.calib, unit=options.calib_unit)  # A bad file is reported once, and not for each pair.
-    model = load_stereo_model(options)
-    monocular = apdepth.load(options.fill, device=options.device) if options.fill else None
-    for problem in problems:
-        print(f"apdepth: error: {problem}", file=sys.stderr)
-    failed = 0
-    for pair in tqdm(pairs, unit="pair", disable=len(pairs) < 2):
-        try:
-            process(pair)
-        except (OSError, ValueError) as error:
-            tqdm.write(f"apdepth: error: {pair.left.path} and {pair.right.path}: {error}", file=sys.stderr)
-            failed += 1
-    print(f"{len(pairs) - failed} written to {options.output_dir}, {failed} failed")
-    return 1 if failed or problems else 0
+    arguments = _matching_arguments(options)
+    with tqdm(unit="pair", disable=not Path(options.left).is_dir()) as progress:
+        results = predict_stereo_files(
+            options.left,
+            options.right,
+            options.output_dir,
+            calibration=calibration,
+            calibration_unit=options.calib_unit,
+            confidence=options.confidence,
+            outputs=outputs,
+            skip_existing=options.skip_existing,
+            overwrite=options.overwrite,
+            report=report,
+            **arguments,
+        )
+    skipped, failed = sum(one.skipped for one in results), sum(one.error is not None for one in results)
+    print(f"{len(results) - skipped - failed} written to {options.output_dir}, {skipped} skipped, {failed} failed")
+    return 1 if failed else 0

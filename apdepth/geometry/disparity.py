@@ -1,12 +1,6 @@
 """Operations on HxW disparity maps of the left view, in pixels."""
 
-import cv2
 import numpy as np
-
-
-def resize_disparity(disparity: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Resample bilinearly, with half-pixel centers, and rescale the values to pixels of the new width."""
-    return cv2.resize(disparity, (width, height), interpolation=cv2.INTER_LINEAR) * (width / disparity.shape[1])
 
 
 def fill_from_background(disparity: np.ndarray, known: np.ndarray) -> np.ndarray:

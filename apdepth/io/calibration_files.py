@@ -18,7 +18,7 @@ Entry = tuple[str, str]
 """A key, with dots between its levels, and its value as text. A matrix is its numbers, row by row."""
 
 _MAX_BYTES, _MAX_NODES, _MAX_BRACKETS = 1_000_000, 50_000, 5000
-_NESTED = re.compile(r"\{|^[ \t]*\w+:\s*(?:#.*\s*)*^[ \t]+\w+:", re.MULTILINE)
+_NESTED = re.compile(r"\{|^[ \t]*\w+:[ \t]*(?:!\S+)?\s*^[ \t]+\w+:", re.MULTILINE)
 _KEY_AND_VALUE = re.compile(r"([^\W\d][^:=]{0,60})[:=](.*)|([^\W\d].{0,60}?)[\s,;]+((?:[-+.\[\d]|\w+$).*)")
 
 

@@ -1,6 +1,7 @@
 """From two photos to disparity, confidence and depth."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -75,9 +76,8 @@ class StereoResult:
         return DepthMap(np.where(unknown, 0, depth), unit, self.image, camera, sky=(depth == 0) & ~unknown)
 
 
-def _as_tensor(image: Image.Image, size: tuple[int, int], device: torch.device) -> Tensor:
-    pixels = torch.from_numpy(np.array(image if image.size == size else image.resize(size, Image.Resampling.BILINEAR)))
-    return pixels.to(device)[None].permute(0, 3, 1, 2).contiguous().float().div_(255)
+def _as_tensor(image: Image.Image, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.array(image)).to(device)[None].permute(0, 3, 1, 2).contiguous().float().div_(255)
 
 
 def _predict(model: StereoModel, views: list[Tensor], reach: float, occlusion: bool) -> tuple[Tensor, Tensor | None]:
@@ -91,24 +91,6 @@ def _predict(model: StereoModel, views: list[Tensor], reach: float, occlusion: b
     if not occlusion:
         return found[:, :1], None
     return found[:, :1], (confidence_from_volume if has_volume else confidence_from_views)(*found.chunk(2, 1))
-
-
-@torch.no_grad()
-def _run_model(model: StereoModel, views: tuple[Image.Image, ...], reach: float, occlusion: bool) -> StereoResult:
-    width, height = size = views[0].size
-    scale = working_scale(model.config, size, reach)
-    working_size = max(1, round(width * scale)), max(1, round(height * scale))
-    tensors = [_as_tensor(view, working_size, model.device) for view in views]
-    disparity, confidence = _predict(model, tensors, reach * scale, occlusion)
-
-    def at_full_size(values: Tensor) -> np.ndarray:
-        values = values if working_size == size else F.interpolate(values, (height, width), mode="bilinear")
-        return values[0, 0].contiguous().cpu().numpy()
-
-    pixels = at_full_size(disparity if working_size == size else disparity * (width / working_size[0]))
-    if confidence is None:
-        return StereoResult(pixels, None)
-    return StereoResult(pixels, (sure := at_full_size(confidence)) < LEAST_CONFIDENCE, sure)
 
 
 class PairMatcher:
@@ -132,6 +114,8 @@ class PairMatcher:
         self.calibration = None if calibration is None else read_calibration(calibration)
         self._rectifier = self.calibration and PairRectifier(self.calibration, views)
         self._checked_frames, self._reach = 0, 0.0
+        self._fill: Callable[[np.ndarray, np.ndarray, Image.Image, Image.Image], np.ndarray] | None = None
+        """From disparity, confidence and the views to a better disparity. `StereoMatcher` sets it."""
 
     def match(self, left: ImageSource, right: ImageSource | None = None) -> StereoResult:
         """One pair, which is checked by itself."""
@@ -189,17 +173,34 @@ class PairMatcher:
                 raise InputError(self._with_remedy(found.problem, rectification is not None))
             self._reach = found.max_disparity
 
-        result = _run_model(self.model, (left, right), limit or self._reach, self.occlusion)
-        outside = rectification and rectification.outside
-        result = replace(result, image=left, calibration=calibration, from_raw_views=bool(rectification))
-        if outside is not None and result.confidence is not None:
-            result = replace(result, confidence=result.confidence * ~outside, occluded=result.occluded | outside)
-        result = self._finish(result, right)
-        return result if outside is None else replace(result, disparity=result.disparity * ~outside, outside=outside)
+        disparity, confidence = self._run_model(left, right, limit or self._reach)
+        if (outside := rectification and rectification.outside) is not None:
+            disparity, confidence = disparity * ~outside, None if confidence is None else confidence * ~outside
+        occluded = None if confidence is None else confidence < LEAST_CONFIDENCE
+        return StereoResult(
+            disparity, occluded, confidence, left, calibration, bool(rectification), outside, bool(self._fill)
+        )
 
-    def _finish(self, result: StereoResult, right: Image.Image) -> StereoResult:
-        """A subclass's last step, which sees the rectified right view too."""
-        return result
+    @torch.no_grad()
+    def _run_model(self, left: Image.Image, right: Image.Image, reach: float) -> tuple[np.ndarray, np.ndarray | None]:
+        """HxW disparity and confidence. The work is done at a size that suits the model."""
+        width, height = size = left.size
+        scale = working_scale(self.model.config, size, reach)
+        working_size = max(1, round(width * scale)), max(1, round(height * scale))
+        if working_size != size:
+            left, right = (view.resize(working_size, Image.Resampling.BILINEAR) for view in (left, right))
+        views = [_as_tensor(view, self.model.device) for view in (left, right)]
+        disparity, confidence = _predict(self.model, views, reach * scale, self.occlusion)
+        if self._fill and confidence is not None:
+            filled = self._fill(disparity[0, 0].cpu().numpy(), confidence[0, 0].cpu().numpy(), left, right)
+            disparity = torch.from_numpy(filled)[None, None]
+
+        def at_full_size(values: Tensor) -> np.ndarray:
+            values = values if working_size == size else F.interpolate(values, (height, width), mode="bilinear")
+            return values[0, 0].contiguous().cpu().numpy()
+
+        pixels = at_full_size(disparity if working_size == size else disparity * (width / working_size[0]))
+        return pixels, None if confidence is None else at_full_size(confidence)
 
     def _with_remedy(self, problem: str, was_raw: bool) -> str:
         if not problem.startswith(NOT_RECTIFIED):

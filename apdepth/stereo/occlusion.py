@@ -40,11 +40,3 @@ def confidence_from_volume(left: Tensor, probability: Tensor) -> Tensor:
         right.scatter_reduce_(-1, rounded.long(), left, "amax")
     is_seen = right.gather(-1, columns.round().long()) - left <= _tolerance(left)
     return probability.clamp(0, 1) * (is_seen & _is_in_view(left))
-
-
-def views_disagree(left: Tensor, right: Tensor) -> Tensor:
-    return confidence_from_views(left, right) < LEAST_CONFIDENCE
-
-
-def hidden_or_unsure(left: Tensor, confidence: Tensor) -> Tensor:
-    return confidence_from_volume(left, confidence) < LEAST_CONFIDENCE

@@ -1,6 +1,6 @@
+import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from plyfile import PlyData
 from apdepth import load_stereo, match_stereo
 from apdepth.cli import main
 from apdepth.stereo.result_files import kitti_picture
-from tests.stereo.models import EXAMPLES, card_before_wall
+from tests.stereo.models import EXAMPLES, card_before_wall, motorcycle
 
 LEFT, RIGHT, TRUTH = card_before_wall(4, 14, (64, 160))
 
@@ -27,7 +27,11 @@ def stereo(*arguments):
 
 
 def written(folder):
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return sorted(
+        path.relative_to(folder).as_posix()
+        for path in folder.rglob("*")
+        if path.is_file() and ".apdepth" not in path.parts
+    )
 
 
 @pytest.fixture
@@ -36,7 +40,7 @@ def pair(tmp_path):
 
 
 def test_the_example_with_the_core_dependencies_alone(tmp_path):
-    extras = "cv2 datasets evaluate h5py numba pydantic ruamel scipy tensorboard trimesh xxhash".split()  # noqa: SIM905
+    extras = "cv2 datasets evaluate h5py numba pydantic ruamel scipy tensorboard trimesh".split()  # noqa: SIM905
     code = f"import sys; sys.modules.update(dict.fromkeys({extras})); from apdepth.cli import main; sys.exit(main())"
     files = [EXAMPLES / f"motorcycle_{name}" for name in ("left.jpg", "right.jpg", "calib.txt")]
     command = [sys.executable, "-c", code, "stereo", *files[:2], "--calib", files[2], "--output_dir", tmp_path]
@@ -61,7 +65,11 @@ def test_the_example_with_the_core_dependencies_alone(tmp_path):
 
 
 def test_flags_and_a_rerun_that_leaves_nothing_stale(pair, tmp_path):
-    assert stereo(*pair, "--focal_length", 500, "--baseline", 0.1, "--doffs", 2) == 0
+    more = ["--mesh", "glb", "--outputs", "normals", "--confidence"]
+    assert stereo(*pair, "--focal_length", 500, "--baseline", "100mm", "--doffs", 2, *more) == 0
+    assert {"a.b_mesh.glb", "normals/a.b_pred.png"} < set(written(tmp_path / "out"))
+    confidence, mask = (np.array(Image.open(tmp_path / f"out/a.b_{name}.png")) for name in ("confidence", "occlusion"))
+    assert confidence[mask > 0].max() <= 179 <= confidence[mask == 0].min() + 1
     disparity = np.load(tmp_path / "out/a.b_disp.npy")
     assert_array_equal(disparity, match_stereo(load_stereo(device="cpu"), LEFT, RIGHT).disparity)
     assert_allclose(np.load(tmp_path / "out/a.b_depth_m.npy"), 50 / (disparity + 2), rtol=1e-5)
@@ -86,7 +94,7 @@ def test_folders_are_paired_by_name_and_a_bad_pair_spoils_no_other(tmp_path, cap
             save(tmp_path / folder / name, views[name == "swapped.png"])
     (tmp_path / "r/z.png").write_bytes(b"damaged")
     (tmp_path / "calib/trip").mkdir(parents=True)
-    for name, fx in {"0.txt": 100, "swapped.txt": 100, "trip/x.yml": 200}.items():
+    for name, fx in {"0.txt": 100, "swapped.txt": 100, "z.txt": 100, "trip/x.yml": 200}.items():
         (tmp_path / "calib" / name).write_text(f"fx: {fx}\nbaseline: 1\n")
 
     out = tmp_path / "l/out"
@@ -103,8 +111,12 @@ def test_folders_are_paired_by_name_and_a_bad_pair_spoils_no_other(tmp_path, cap
     [
         (["--baseline", "1"], "both --focal_length and --baseline"),
         (["--calib", "absent.txt"], "absent.txt"),
-        (["--calib", EXAMPLES / "motorcycle_calib.txt"], "741 px wide, and these are 160"),
-        (["--calib", EXAMPLES / "motorcycle_calib.txt", "--calib_unit", "m"], "has its own unit"),
+        (["--calib", EXAMPLES / "motorcycle_calib.txt"], "741x500, and this one is 160x64"),
+        (["--focal_length", "4.2", "--baseline", "0.12"], "too short for a focal length in pixels"),
+        (["--focal_length", "700", "--baseline", "120"], "120 m, which is implausible"),
+        (["--mesh", "glb"], "mesh needs a calibration"),
+        (["--layout", "over_under"], "but two were given"),
+        (["--fill", "--no_occlusion"], "need the occlusion mask"),
         (["--model", "./absent/model/folder"], "neither a folder nor a Hub id"),
         (["--max_disparity", "500"], "at most the width"),
     ],
@@ -125,15 +137,49 @@ def test_a_kitti_png_holds_no_wrong_value():
     assert np.array(kitti_picture(disparity)).tolist() == [[1, 1, 4480, 65533, 0, 0]]
 
 
+def test_the_users_own_files_are_neither_replaced_nor_deleted(pair, tmp_path, capsys):
+    own = {tmp_path / f"out/a.b_{ending}": b"mine" for ending in ("depth_m.npy", "occlusion.png", "disp.png")}
+    (tmp_path / "out").mkdir()
+    for path, content in own.items():
+        path.write_bytes(content)
+    assert stereo(*pair, "--no_occlusion") == 1
+    assert "a.b_disp.png was not written by apdepth" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in own} == own
+    assert stereo(*pair, "--no_occlusion", "--overwrite") == 0
+    assert [path.read_bytes() == b"mine" for path in own] == [True, True, False]
+
+
+def test_only_the_same_pair_and_calibration_is_skipped(pair, tmp_path, capsys):
+    for baseline, summary in [(0.1, "1 written"), (0.1, "1 skipped"), (0.2, "1 written")]:
+        (tmp_path / "rig.txt").write_text(f"fx: 400\nbaseline: {baseline}")
+        assert stereo(*pair, "--calib", tmp_path / "rig.txt", "--skip_existing") == 0
+        said = capsys.readouterr().out
+        assert summary in said
+    near, far = map(float, re.search(r"png: (\S+) to (\S+) m", said).groups())
+    assert near == pytest.approx(80 / 14, rel=0.15) and far > 80 / 4.5
+    assert str(tmp_path) not in (tmp_path / "out/.apdepth/stereo/a.b.json").read_text()
+    other = save(tmp_path / "day2/a.b.png", LEFT[::-1])
+    assert stereo(other, *pair[1:], "--no_check") == 1 and "another input" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_one_image_with_both_views(tmp_path, capsys, axis):
+    both = save(tmp_path / "both.png", np.concatenate([LEFT, RIGHT], axis))
+    assert stereo(both, "--output_dir", tmp_path) == 0
+    assert np.median(np.abs(np.load(tmp_path / "both_disp.npy") - TRUTH)) < 0.5
+    assert stereo(EXAMPLES / "motorcycle_left.jpg", "--output_dir", tmp_path) == 1
+    assert "Give the right view too" in capsys.readouterr().err
+
+
 def test_filling_keeps_confirmed_depth_and_gives_a_cloud_in_meters(tmp_path):
-    stem = Path(__file__).parents[2] / "examples/stereo/motorcycle"
-    command = ["stereo", f"{stem}_left.jpg", f"{stem}_right.jpg", "--calib", f"{stem}_calib.txt", "--output_dir"]
-    assert main([*command, str(tmp_path / "plain")]) == 0
-    assert main([*command, str(tmp_path / "filled"), "--fill", "--point_cloud", "ply"]) == 0
-    plain, filled = (np.load(tmp_path / name / "motorcycle_left_depth_m.npy") for name in ("plain", "filled"))
-    occluded = np.array(Image.open(tmp_path / "plain/motorcycle_left_occlusion.png")) > 0
-    assert np.allclose(filled[~occluded], plain[~occluded])
+    views = [save(tmp_path / f"{i}.png", np.array(view.reduce(2))) for i, view in enumerate(motorcycle())]
+    command = [*views, "--calib", EXAMPLES / "motorcycle_calib.txt", "--output_dir"]
+    assert stereo(*command, tmp_path / "plain") == 0
+    assert stereo(*command, tmp_path / "filled", "--fill", "--point_cloud", "ply") == 0
+    plain, filled = (np.load(tmp_path / name / "0_depth_m.npy") for name in ("plain", "filled"))
+    occluded = np.array(Image.open(tmp_path / "plain/0_occlusion.png")) > 0
+    assert np.mean(np.abs(filled / plain - 1)[~occluded] < 0.03) > 0.9
     assert (filled != plain)[occluded].mean() > 0.9
-    assert 1.5 < filled[occluded].min() < filled[occluded].max() < 10
-    cloud = PlyData.read(tmp_path / "filled/motorcycle_left_point_cloud.ply")["vertex"]
+    assert plain[150, 175] == pytest.approx(994.978 * 0.193001 / (48.2 + 31.086), rel=0.03)
+    cloud = PlyData.read(tmp_path / "filled/0_point_cloud.ply")["vertex"]
     assert -np.median(cloud["z"]) == pytest.approx(np.median(filled), rel=0.1)

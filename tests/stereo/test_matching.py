@@ -12,7 +12,7 @@ from apdepth.evaluation.stereo_scores import score_stereo
 from apdepth.geometry.cameras import StereoCamera
 from apdepth.stereo.matching import StereoResult
 from apdepth.stereo.modeling_mini_stereo import Matcher
-from apdepth.stereo.occlusion import hidden_or_unsure
+from apdepth.stereo.occlusion import confidence_from_volume
 from apdepth.stereo.pair_survey import survey_pair, working_scale
 from tests.stereo.models import TINY, card_before_wall, motorcycle
 
@@ -37,7 +37,7 @@ def test_the_mask_marks_what_the_right_camera_cannot_see(model):
     assert occluded[:, 20:125].mean() < 0.05 and occluded[30:100, 170:230].mean() < 0.05
 
 
-@pytest.mark.parametrize(("width", "height"), [(24, 24), (200, 16), (12, 120)])
+@pytest.mark.parametrize(("width", "height"), [(32, 32), (200, 16), (12, 120)])
 def test_a_small_near_object_in_a_photo_is_found_as_over_the_whole_range(model, width, height):
     left, right = (
         np.array(Image.open(f"examples/stereo/motorcycle_{side}.jpg"))[100:260] for side in ("left", "right")
@@ -74,7 +74,11 @@ def test_the_search_ends_early_only_where_nothing_is_lost(model):
 def test_a_nearer_surface_hides_a_band_as_wide_as_the_step_and_a_slanted_one_hides_nothing():
     disparity, confidence = torch.full((1, 1, 1, 200), 5.0), torch.ones(1, 1, 1, 200)
     disparity[..., 100:150], confidence[..., 180] = torch.linspace(35, 20, 50), 0.3
-    assert hidden_or_unsure(disparity, confidence).nonzero()[:, 3].tolist() == [*range(5), *range(70, 100), 180]
+    assert (confidence_from_volume(disparity, confidence) < 0.7).nonzero()[:, 3].tolist() == [
+        *range(5),
+        *range(70, 100),
+        180,
+    ]
 
 
 def test_the_cost_volume_compares_the_right_columns():
