@@ -108,3 +108,11 @@ def test_true_disparity_keeps_its_geometry_outdoors(real_data):
     rows = load_depth_dataset(real_data / "val/mono", only_sources=["kitti2015"]).select([0])
     estimated, with_sky, assumed, _ = measure(rows)["kitti2015"][0]
     assert max(estimated, with_sky) < 0.08 < assumed
+
+
+def test_a_guided_prior_gives_disparity_without_waiting_for_the_device(guided, image):
+    assert guided.has_true_zero
+    result = guided(image, output_disparity=True)
+    assert np.corrcoef(result.prediction.ravel(), result.disparity.ravel())[0, 1] < -0.5
+    # Meta tensors have no values, so any branch on one raises.
+    assert guided.to("meta").depth_and_disparity(torch.empty(2, 3, 40, 56, device="meta")).shape == (2, 2, 40, 56)
