@@ -168,9 +168,9 @@ def _correct(
     scene = _Scene(fitted, image)
     rows, columns = pixels_of(points)
     measured = np.log(points[:, 2])
-    rng = np.random.default_rng(0)
-    believed = rng.choice(len(points), min(len(points), _MAX_SAMPLES), replace=False)
-    believed = believed[np.unique(rows[believed] * sky.shape[1] + columns[believed], return_index=True)[1]]
+    # One point for each pixel, in an order that looks random but is the pixel's own: like points give like meters.
+    _, shuffled = np.unique(_scrambled(rows * sky.shape[1] + columns), return_index=True)
+    believed = shuffled[:_MAX_SAMPLES]
     are_many = len(believed) > _MAX_ANCHORS
     if are_many:
         supported = is_supported(scene.at(rows[believed], columns[believed]), measured[believed])
@@ -178,7 +178,7 @@ def _correct(
             raise InputError("most points contradict their neighbors. Check that they belong to this photo and camera.")
         believed = believed[supported]
 
-    anchors = rng.permutation(believed)[:_MAX_ANCHORS]
+    anchors = believed[:_MAX_ANCHORS]
     pixels = scene.at(rows[anchors], columns[anchors])
     trend = Trend(pixels, measured[anchors] - pixels.predicted)
     scene.correct(trend, min(_MAX_GRID_PIXELS, _TREND_WORK // len(anchors)))
@@ -192,6 +192,12 @@ def _correct(
     depth[_open_sky(sky, points[inliers])] = np.inf
     fit_misses = np.abs(fitted[rows, columns] / points[:, 2] - 1)
     return Completion(depth, inliers, float(fit_misses[inliers].mean()), float(misses[inliers].mean()), scale)
+
+
+def _scrambled(numbers: np.ndarray) -> np.ndarray:
+    """A hash that gives each 32-bit number another. One multiplication alone would pick pixels along lines."""
+    hashed = numbers.astype(np.uint32) * np.uint32(2654435761)
+    return (hashed ^ (hashed >> 16)) * np.uint32(2654435761)
 
 
 def _open_sky(sky: np.ndarray, points: np.ndarray) -> np.ndarray:

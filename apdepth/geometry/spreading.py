@@ -40,7 +40,7 @@ class Pixels:
 class Trend:
     """The error as a Gaussian process over place, predicted depth and color, fitted to some hundred points.
 
-    The point that the others predict worst is dropped for as long as it is implausible. `kept` lists the rest.
+    The point that the others predict worst is dropped while it is implausible and unconfirmed. `kept` lists the rest.
     """
 
     def __init__(self, anchors: Pixels, errors: np.ndarray) -> None:
@@ -48,7 +48,7 @@ class Trend:
         depths = anchors.predicted - self._middle
         covariance = _kernel(anchors, anchors) + _NOISE_VARIANCE * np.eye(len(errors))
         covariance += _SCALE_VARIANCE + _RANGE_VARIANCE * np.outer(depths, depths)
-        self.kept, weights = _solve_without_outliers(np.linalg.inv(covariance), errors)
+        self.kept, weights = _solve_without_outliers(np.linalg.inv(covariance), errors, _is_confirmed(anchors, errors))
         self._anchors, self._weights = anchors[self.kept], weights.astype(np.float32)
         self._offset = np.float32(_SCALE_VARIANCE * weights.sum())
         self._slope = np.float32(_RANGE_VARIANCE * weights @ depths[self.kept])
@@ -70,11 +70,21 @@ def _kernel(first: Pixels, second: Pixels) -> np.ndarray:
     return np.exp(-cdist(*features).astype(np.float32))
 
 
-def _solve_without_outliers(precision: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _is_confirmed(points: Pixels, errors: np.ndarray) -> np.ndarray:
+    """Whether two points close by have the same depth and error. They may lie on what the model has missed."""
+    near = cdist(points.places, points.places).argsort(1)[:, 1 : 1 + _NEIGHBORS]
+    measured = points.predicted + errors
+    gaps = np.maximum(np.abs(measured[near] - measured[:, None]), np.abs(errors[near] - errors[:, None]))
+    return (gaps < _TOLERANCE).sum(1) >= 2
+
+
+def _solve_without_outliers(
+    precision: np.ndarray, errors: np.ndarray, is_confirmed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The points that are kept, and their weights. `precision` is the inverse of their covariance."""
     kept = np.arange(len(errors))
     while len(kept) > len(errors) / 2 + 1:
-        surprises = _surprises(precision, errors[kept])
+        surprises = np.where(is_confirmed[kept], 0, _surprises(precision, errors[kept]))
         worst = surprises.argmax()
         others = np.arange(len(kept)) != worst
         row = precision[worst, others]

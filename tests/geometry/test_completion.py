@@ -117,3 +117,16 @@ def test_filling_keeps_what_was_measured_however_far():
     filled = fill_depth(RELATIVE, holes)
     assert_allclose(filled[holes > 0], holes[holes > 0])
     assert np.abs(filled / (100 * TRUTH) - 1).mean() < 0.005
+
+
+def test_points_on_something_that_the_model_missed_are_believed():
+    wall = 6 - ROWS / 20
+    result = complete_from_disparity(1 / wall, sample(100, 0)[0], np.where(IN_BOX, 40, 200).astype(np.uint8))
+    assert result.inliers.mean() > 0.97
+    assert np.median(result.depth[IN_BOX]) == pytest.approx(1.5, rel=0.1)
+
+
+def test_a_few_points_more_or_less_change_nothing_far_from_them():
+    points = points_of(TRUTH * (ROWS > 30))
+    first, second = (complete_from_disparity(1 / (RELATIVE + 0.1), one).depth for one in (points, points[:-3]))
+    assert_allclose(first[:30], second[:30], rtol=1e-3)

@@ -138,7 +138,8 @@ def save_scan(path, scan):
 
 
 @pytest.mark.parametrize(
-    "name", ["a.bin", "a.pcd.bin", "a.npy", "ascii.ply", "binary.ply", "ascii.pcd", "binary.pcd", "binary_compressed.pcd"]
+    "name",
+    ["a.bin", "a.pcd.bin", "a.npy", "ascii.ply", "binary.ply", "ascii.pcd", "binary.pcd", "binary_compressed.pcd"],
 )
 def test_a_scan_gives_the_meters_of_its_projected_map(tmp_path, scan, calibration, name):
     prediction = DepthMap.from_disparity(DISPARITY)
