@@ -1,4 +1,5 @@
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -110,9 +111,10 @@ def test_true_disparity_keeps_its_geometry_outdoors(real_data):
     assert max(estimated, with_sky) < 0.08 < assumed
 
 
-def test_a_guided_prior_gives_disparity_without_waiting_for_the_device(guided, image):
+def test_a_guided_prior_gives_disparity_without_waiting_for_the_device(guided, image, monkeypatch):
     assert guided.has_true_zero
     result = guided(image, output_disparity=True)
     assert np.corrcoef(result.prediction.ravel(), result.disparity.ravel())[0, 1] < -0.5
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # It does not know the meta device.
     # Meta tensors have no values, so any branch on one raises.
     assert guided.to("meta").depth_and_disparity(torch.empty(2, 3, 40, 56, device="meta")).shape == (2, 2, 40, 56)
