@@ -14,7 +14,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--source",
         help="the published dataset in DATA: nyu, kitti, eth3d, scannet, diode, hypersim or vkitti; for stereo, "
-        "kitti_raw, kitti2012, kitti2015 or middlebury (default: your own files, paired by metadata.jsonl or by name)",
+        "kitti_raw, kitti2012, kitti2015 or middlebury (default: your own files, paired by their metadata or by name)",
     )
     parser.add_argument("--stereo", action="store_true", help="your own data is stereo pairs")
     parser.add_argument("--split", help="an official split of the source, or one of your own")
@@ -24,8 +24,10 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         "--scale",
         "--depth_scale",
         "--disparity_scale",
-        type=float,
-        help="stored units per meter or pixel in your own integer maps: 1000 for millimeters",
+        help="stored units per meter or pixel in your own integer maps: 1000 or mm for millimeters",
+    )
+    parser.add_argument(
+        "--calib", nargs="+", metavar="FILE", help="your stereo rig's calibration; raw pairs are rectified"
     )
     parser.add_argument("--allow_partial", action="store_true", help="accept an official split of the wrong size")
 
@@ -35,9 +37,10 @@ def data_task(options: argparse.Namespace) -> "Task":
     from apdepth.data.loading import find_source
     from apdepth.data.stereo_rows import STEREO
 
+    is_stereo = options.stereo or options.calib
     if options.source:
-        return find_source(options.source, STEREO if options.stereo else None).task
-    return STEREO if options.stereo else DEPTH
+        return find_source(options.source, STEREO if is_stereo else None).task
+    return STEREO if is_stereo else DEPTH
 
 
 def load_data(options: argparse.Namespace) -> "Dataset":
@@ -51,5 +54,6 @@ def load_data(options: argparse.Namespace) -> "Dataset":
         split_list=options.split_list,
         only_sources=options.only_sources,
         scale=options.scale,
+        calibration=options.calib,
         require_complete=not options.allow_partial,
     )

@@ -67,7 +67,8 @@ class _Cells(threading.local):
 
     def encoded(self, url: str) -> bytes:
         task, sample, role = _parse(url)
-        return encode_pixels(self.pixels(url), open_span(sample[f"{role}_file"]) if role in task.photos else None)
+        original = open_span(sample[f"{role}_file"]).read() if role in task.photos else b""
+        return encode_pixels(self.pixels(url), original)
 
 
 _CELLS = _Cells()

@@ -1,23 +1,42 @@
-"""Pixels as the lossless files that a saved dataset holds."""
+"""Pixels as the lossless files that a saved dataset holds. They carry nothing but pixels: no EXIF, XMP or comment."""
 
 import io
+import re
+from contextlib import suppress
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
+
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]")  # The rest are part of the compressed data.
+_JPEG_NOTES, _JPEG_END = {*range(0xE0, 0xF0), 0xFE}, b"\xff\xd9"
 
 
-def _shows_as_is(original: io.BytesIO, pixels: np.ndarray) -> bool:
-    """Whether any reader would get `pixels` from the original file, which is then smaller than a new PNG."""
-    if original.read(3) not in (b"\xff\xd8\xff", b"\x89PN"):
-        return False
-    image = Image.open(original)
-    is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-    return image.mode == "RGB" and image.size == pixels.shape[1::-1] and is_upright and not image.has_transparency_data
+def _bare_jpeg(content: bytes) -> bytes:
+    """Without its application and comment segments, and without what follows its end, as a phone's clip does."""
+    kept, position = [content[:2]], 2
+    while (marker := _JPEG_MARKER.search(content, position)) and marker[0] != _JPEG_END:
+        end = marker.end() + int.from_bytes(content[marker.end() : marker.end() + 2])
+        kept.append(content[position : marker.start() if marker[0][1] in _JPEG_NOTES else end])
+        position = end
+    return b"".join([*kept, content[position : marker.start() if marker else position], _JPEG_END])
 
 
-def encode_pixels(pixels: np.ndarray, original: io.BytesIO | None = None) -> bytes:
-    if original and _shows_as_is(original, pixels):
-        return original.getvalue()
+def _bare_png(content: bytes) -> bytes:
+    kept, position, kind = [content[:8]], 8, b""
+    while position < len(content) and kind != b"IEND":
+        length, kind = int.from_bytes(content[position : position + 4]), content[position + 4 : position + 8]
+        if kind in (b"IHDR", b"IDAT", b"IEND"):
+            kept.append(content[position : position + length + 12])
+        position += length + 12
+    return b"".join(kept)
+
+
+def encode_pixels(pixels: np.ndarray, original: bytes = b"") -> bytes:
+    """The photo's `original` file is stripped and kept if that gives just `pixels`, since a new PNG is larger."""
+    if strip := {b"\xff\xd8": _bare_jpeg, b"\x89P": _bare_png}.get(original[:2]):
+        with suppress(OSError):
+            if np.array_equal(Image.open(io.BytesIO(bare := strip(original))), pixels):
+                return bare
     encoded = io.BytesIO()
     if pixels.dtype == np.float32:
         Image.fromarray(pixels).save(encoded, "TIFF", compression="tiff_adobe_deflate")

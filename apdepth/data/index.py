@@ -3,6 +3,7 @@
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 
 import pyarrow as pa
 from datasets import Dataset, DatasetInfo, Features, Value
@@ -10,23 +11,44 @@ from datasets import Dataset, DatasetInfo, Features, Value
 from apdepth.data.columns import LazyImage, PixelDataset, sample_url
 from apdepth.data.task import Sample, Task
 from apdepth.errors import InputError, some_of
-from apdepth.io.roots import Root
+from apdepth.io.roots import FileSpan, Root
 
 LABELS = ("id", "source", "image_path")
 
 
+def with_names(samples: Sequence[Sample], task: Task, root: Root | None = None) -> list[Sample]:
+    """Give each sample an `image_path` and an `id`. They get published, so they name no folder outside the data."""
+    paths = [(sample.get("image_path") or sample[task.main_file]).removeprefix(f"{root}/") for sample in samples]
+    outside = {path: path.strip("/").split("/") for path in paths if path.startswith(("/", "../"))}
+    taken, levels = set(paths), 1
+    while True:  # The fewest folders that tell them apart.
+        short = {path: "/".join(parts[-levels:]) for path, parts in outside.items()}
+        if len(set(short.values()) - taken) == len(short) or levels >= max(map(len, outside.values())):
+            break
+        levels += 1
+    named = []
+    for sample, path in zip(samples, paths, strict=True):
+        path = short.get(path, path)
+        has_id = "id" in sample and not sample["id"].startswith("/")
+        named.append(sample | {"image_path": path} | ({} if has_id else {"id": posixpath.splitext(path)[0]}))
+    return named
+
+
 def locate_files(root: Root, samples: Sequence[Sample], task: Task) -> list[Sample]:
-    """The samples with their ids, and with where each file lies under `root` in place of its name."""
-    rows, missing = [], []
-    for sample in samples:
-        image_path = sample[task.main_file]
-        row = {"id": posixpath.splitext(image_path)[0], "image_path": image_path} | sample
-        for column in row:
-            if column.endswith("_file") and (name := row[column]):
-                row[column] = root.locate(name)
-                if row[column] is None:
-                    missing.append(name)
-        rows.append(row)
+    """The samples, with where each file lies under `root` in place of its name."""
+    missing = []
+
+    def locate(name: str) -> FileSpan | None:
+        if (span := root.locate(name)) is None:
+            missing.append(name)
+        return span
+
+    rows, locate_shared = with_names(samples, task, root), cache(locate)
+    for row in rows:
+        if calibration := row.pop("calibration_file", None):
+            names = [calibration] if isinstance(calibration, str) else calibration
+            row["calibration"] = tuple(map(locate_shared, names))
+        row |= {column: locate(name) for column, name in row.items() if column.endswith("_file") and name}
     if missing:
         is_any_there = any(row[task.main_file] for row in rows)
         hint = "" if is_any_there else " None of the images is there: is this the right root?"

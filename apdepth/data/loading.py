@@ -9,19 +9,19 @@ from typing import Any, TypedDict, Unpack
 from datasets import Dataset
 
 from apdepth.data.depth_rows import DEPTH, NYU_SOURCES
-from apdepth.data.index import build_dataset, locate_files
+from apdepth.data.index import build_dataset, locate_files, with_names
 from apdepth.data.matching import match_names
-from apdepth.data.metadata import METADATA_FILE, read_metadata
-from apdepth.data.rigs import with_cameras
+from apdepth.data.metadata import is_metadata, metadata_file, read_metadata
+from apdepth.data.rigs import add_cameras
 from apdepth.data.sources import SOURCES
 from apdepth.data.sources.source import Source
-from apdepth.data.splits import listed_lines, listed_samples, official_samples, positions_of
+from apdepth.data.splits import listed_lines, listed_samples, official_samples, positions_of, split_header
 from apdepth.data.stereo_rows import STEREO
 from apdepth.data.stored import holds_columns, load_split, stored_samples, stream_rows
 from apdepth.data.task import Sample, Task
-from apdepth.errors import InputError
+from apdepth.errors import InputError, some_of
 from apdepth.hub.ids import is_hub_id
-from apdepth.io.roots import Root
+from apdepth.io.roots import FileSpan, Root, file_span
 from apdepth.io.units import parse_scale
 
 Location = str | PathLike[str]
@@ -63,21 +63,36 @@ def _require_one_split(root: Root, splits: set[str]) -> None:
         raise InputError(f"{root} has the splits {', '.join(sorted(splits))}. Choose one of them as split.")
 
 
+def _described_samples(root: Root, metadata: str, task: Task) -> list[Sample]:
+    samples = read_metadata(root, metadata, task)
+    if not samples or f"{task.required[1]}_file" in samples[0]:
+        return samples
+    # As in an image folder of `datasets`, it names only the images. The other files go with them by name.
+    folder = metadata[: metadata.rfind("/") + 1]
+    matched = match_names(root, [name for name in root.names if name.startswith(folder)], task)
+    by_image = {sample[task.main_file]: sample for sample in matched}
+    if unknown := [sample[task.main_file] for sample in samples if sample[task.main_file] not in by_image]:
+        raise InputError(f"{metadata} in {root} gives no {task.required[1]} file for {some_of(unknown)}")
+    return [by_image[sample[task.main_file]] | sample for sample in samples]
+
+
 def _folder_samples(root: Root, split: str | None, task: Task) -> list[Sample]:
     """A user's own samples. A split is a folder of that name, or a `split` field in the metadata."""
-    if split and root.locate(f"{split}/{METADATA_FILE}"):
-        return read_metadata(root, f"{split}/{METADATA_FILE}", task)
-    if root.locate(METADATA_FILE):
-        samples = read_metadata(root, METADATA_FILE, task)
-        return [sample for sample in samples if split is None or split.lower() == sample.get("split")]
-    if split:
-        return match_names(root, [name for name in root.names if split in name.split("/")[:-1]], task)
-    _require_one_split(root, {name.split("/")[0] for name in root.names} & _SPLIT_FOLDERS)
-    if nested := [name for name in root.names if name.endswith(f"/{METADATA_FILE}")]:
+    if split and (metadata := metadata_file(root, split)):
+        return _described_samples(root, metadata, task)
+    metadata, names = metadata_file(root), []
+    if not metadata:
+        names = [name for name in root.names if not split or split in name.split("/")[:-1]]
+        if not split:
+            _require_one_split(root, {name.split("/")[0] for name in names} & _SPLIT_FOLDERS)
+        nested = sorted({posixpath.dirname(name) for name in names or root.names if is_metadata(name)})
         if len(nested) > 1:
-            raise InputError(f"{root} holds several datasets: {', '.join(map(posixpath.dirname, nested))}. Name one.")
-        return read_metadata(root, nested[0], task)
-    return match_names(root, root.names, task)
+            raise InputError(f"{root} holds several datasets: {some_of(nested)}. Name one.")
+        if not nested:
+            return match_names(root, names, task)
+        metadata = metadata_file(root, nested[0])
+    samples = _described_samples(root, str(metadata), task)
+    return [sample for sample in samples if not split or names or split.lower() == sample.get("split")]
 
 
 def _open_files(
@@ -89,10 +104,13 @@ def _open_files(
         samples = _folder_samples(root, split, task)
         _require_one_split(root, {sample["split"] for sample in samples if "split" in sample})
         return samples
-    lines = listed_lines(split_list)
-    if max(len(paths) for _, paths in lines) > 1 and (source or not root.locate(METADATA_FILE)):
+    header, lines = split_header(listed_lines(split_list), task)
+    names_files = f"{task.required[1]}_file" in header if header else max(len(paths) for _, paths in lines) > 1
+    if names_files and (source or not metadata_file(root)):
+        if unused := [name for name in header or () if name and name != "id" and not name.endswith("_file")]:
+            raise InputError(f"{split_list} has a column {unused[0]}, which a list cannot. Name it metadata.csv.")
         columns = source.list_columns if source else [f"{role}_file" for role in task.roles[:3]]
-        samples = listed_samples(split_list, lines, columns)
+        samples = listed_samples(split_list, lines, header or columns)
         # Marigold's Hypersim lists are relative to the folder of their split.
         if split and not root.locate(samples[0][task.main_file]) and root.locate(f"{split}/{lines[0][1][0]}"):
             return [{column: f"{split}/{path}" for column, path in sample.items()} for sample in samples]
@@ -102,12 +120,15 @@ def _open_files(
         samples = list({sample[task.main_file]: sample for sample in found}.values())
     else:
         samples = _folder_samples(root, split, task)
-    return [samples[position] for position in _listed(samples, split_list, task.main_file)]
+    samples = with_names(samples, task, root)
+    return [samples[position] for position in _listed(samples, split_list, task)]
 
 
-def _listed(samples: Sequence[Sample], split_list: Path, path_key: str) -> list[int]:
-    names = [(sample.get("id", posixpath.splitext(sample[path_key])[0]), sample[path_key]) for sample in samples]
-    return positions_of([paths[0] for _, paths in listed_lines(split_list)], names, split_list)
+def _listed(samples: Sequence[Sample], split_list: Path, task: Task) -> list[int]:
+    header, lines = split_header(listed_lines(split_list), task)
+    column = header.index(task.main_file if task.main_file in header else "id") if header else 0
+    names = [(sample["id"], sample["image_path"], sample[task.main_file]) for sample in samples]
+    return positions_of([paths[min(column, len(paths) - 1)] for _, paths in lines], names, split_list)
 
 
 def _from_sources(samples: Sequence[Sample], wanted: set[str], location: Location) -> list[int]:
@@ -115,6 +136,12 @@ def _from_sources(samples: Sequence[Sample], wanted: set[str], location: Locatio
     if wanted and (absent := sorted(wanted.difference(sources))):
         raise InputError(f"{location} has the sources {', '.join(dict.fromkeys(sources))}, not {', '.join(absent)}")
     return [position for position, source in enumerate(sources) if not wanted or source in wanted]
+
+
+def _calibration_span(file: Any) -> FileSpan:
+    if (span := file_span(str(Path(file).expanduser().resolve()))) is None:
+        raise FileNotFoundError(f"the calibration {file} does not exist")
+    return span
 
 
 def load_task_dataset(
@@ -127,6 +154,8 @@ def load_task_dataset(
     only_sources: Collection[str] | None = None,
     scale: float | str | None = None,
     require_complete: bool = False,
+    calibration: Location | Sequence[Location] | None = None,
+    views: str | None = None,
     streaming: bool = False,
     **hub_options: Any,
 ) -> Any:
@@ -143,7 +172,9 @@ def load_task_dataset(
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
     is_remote = is_hub_id(str(location)) and not path.parent.exists() and path.suffix != ".tar"
-    if is_remote or (holds_columns(path) and not (path / METADATA_FILE).exists()):
+    if is_remote or (holds_columns(path) and not (path.is_dir() and metadata_file(Root(path)))):
+        if calibration:
+            raise InputError(f"{location} has its calibration in its columns, and takes no other")
         stored = load_split(str(location if is_remote else path.resolve()), split, streaming, **hub_options)
         if streaming:
             if list_path or wanted:
@@ -151,7 +182,7 @@ def load_task_dataset(
             return stream_rows(stored, str(location), task, constants, hub_options.get("token"))
         samples, others = stored_samples(stored, str(location), task, constants)
         dataset = build_dataset(samples, task, others)
-        listed = _listed(samples, list_path, "image_path") if list_path else range(len(samples))
+        listed = _listed(samples, list_path, task) if list_path else range(len(samples))
         return dataset.select([listed[kept] for kept in _from_sources([samples[n] for n in listed], wanted, location)])
 
     if streaming or hub_options.get("name") or hub_options.get("revision"):
@@ -163,7 +194,11 @@ def load_task_dataset(
     if not samples:
         raise FileNotFoundError(f"{root} holds no {task.name} samples{f' of a split named {split}' if split else ''}")
     rows = locate_files(root, [samples[kept] for kept in _from_sources(samples, wanted, location)], task)
-    return build_dataset(with_cameras(rows), task)
+    if calibration:
+        files = tuple(map(_calibration_span, calibration if isinstance(calibration, list | tuple) else [calibration]))
+        rows = [row | {"calibration": files} for row in rows]
+    add_cameras(rows, is_published=bool(published and not calibration), views=views)
+    return build_dataset(rows, task)
 
 
 def load_depth_dataset(
@@ -196,7 +231,12 @@ def load_depth_dataset(
 
 
 def load_stereo_dataset(
-    location: Location, *, disparity_scale: float | None = None, **options: Unpack[LoadOptions]
+    location: Location,
+    *,
+    disparity_scale: float | None = None,
+    calibration: Location | Sequence[Location] | None = None,
+    views: str | None = None,
+    **options: Unpack[LoadOptions],
 ) -> Dataset:
     """Open stereo data, as `load_depth_dataset` does. The sources are `kitti_raw`, `kitti2012`, `kitti2015` and
     `middlebury`.
@@ -205,5 +245,11 @@ def load_stereo_dataset(
     `left[y, x]` matches `right[y, x - d]`) and `valid`, which is all false for a pair without labels. These are `None`
     where unknown: `visible` (valid and seen by both cameras), `left_next` and `right_next` (the following frame), `fx`,
     `fy`, `cx`, `cy`, `baseline_m` and `doffs`.
+
+    Args:
+        disparity_scale: Stored units per pixel, for integer maps.
+        calibration: Any file or files that `read_calibration` takes, in place of those among the data. With a full
+            calibration, raw pairs are rectified as they are read, and the camera fields describe the result.
+        views: `"raw"` or `"rectified"`. By default, one of the pairs shows which.
     """
-    return load_task_dataset(STEREO, location, scale=disparity_scale, **options)
+    return load_task_dataset(STEREO, location, scale=disparity_scale, calibration=calibration, views=views, **options)

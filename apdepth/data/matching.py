@@ -2,8 +2,11 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
+from apdepth.data.recordings import listed_by_time, named_by_time
+from apdepth.data.skipping import without_results
 from apdepth.data.task import Sample, Task
 from apdepth.errors import some_of
 from apdepth.io.images import IMAGE_SUFFIXES
@@ -11,7 +14,12 @@ from apdepth.io.maps import ARRAY_SUFFIXES
 from apdepth.io.pairing import ROLE_WORDS, pair_names, word_pattern
 from apdepth.io.roots import Root
 
-_CALIBRATION_FILES = ("calib.txt", "calib_cam_to_cam.txt")
+_USUAL_NAMES = ("calib.txt", "calib_cam_to_cam.txt")
+_CALIBRATION_NAME = re.compile(
+    r"(calib|calibration|calib_cam_to_cam|rig)\.txt|(left|right)\.ya?ml|"
+    r"(.*calib.*|.*camera_info.*|camchain.*|rig|(in|ex)trinsics)\.(ya?ml|xml|json|npz)",
+    re.IGNORECASE,
+)
 
 
 def _by_role(names: Sequence[str], task: Task) -> dict[str, list[str]]:
@@ -38,33 +46,56 @@ def _by_role(names: Sequence[str], task: Task) -> dict[str, list[str]]:
     return groups
 
 
-def _nearest_calibration(name: str, present: set[str]) -> str | None:
-    while name:
-        name = posixpath.dirname(name)
-        for candidate in _CALIBRATION_FILES:
-            if (path := posixpath.join(name, candidate)) in present:
-                return path
-    return None
+def _calibrations(names: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """The calibration files of each folder that has any."""
+    found = defaultdict(list)
+    for name in names:
+        folder, _, file = name.rpartition("/")
+        if _CALIBRATION_NAME.fullmatch(file):
+            found[folder].append(name)
+    # Several files are the parts of one calibration, unless one of them has the usual name.
+    usual = {folder: [name for name in files if name.endswith(_USUAL_NAMES)][:1] for folder, files in found.items()}
+    return {folder: tuple(usual[folder] or files) for folder, files in found.items()}
+
+
+def _add_calibrations(samples: dict[str, Sample], names: Sequence[str]) -> None:
+    by_folder = _calibrations(names)
+    for name, sample in samples.items():
+        while name and (name := name.rpartition("/")[0]) not in by_folder:
+            pass
+        sample["calibration_file"] = by_folder.get(name)
+
+
+def _require_partners(root: Root, alone: set[str], lacking: str, task: Task) -> None:
+    if alone:
+        raise FileNotFoundError(
+            f"in {root}, {len(alone)} file(s) have no {lacking} file of a matching name: {some_of(sorted(alone))}. "
+            "For a published dataset, name its source. Otherwise, put the files in folders named "
+            f"{' and '.join(task.required)}, or write a metadata.jsonl."
+        )
 
 
 def match_names(root: Root, names: Sequence[str], task: Task) -> list[Sample]:
     """Group `names` into samples. A picture or map left without its partner is an error."""
-    groups, main = _by_role(names, task), task.roles[0]
+    names = without_results(root, names)
+    listed = listed_by_time(root, names) if task.name == "depth" else {}
+    recordings = tuple(listed)
+    groups, main = _by_role([name for name in names if not name.startswith(recordings)], task), task.roles[0]
     samples: dict[str, Sample] = {name: {task.main_file: name} for name in groups.pop(main)}
     for role, files in groups.items():
         partners = pair_names(list(samples), files, task.roles)
+        if (
+            role == "depth"
+            and 2 * len(partners) < len(samples)
+            and (timed := named_by_time(root, list(samples), files))
+        ):
+            samples = {sample[task.main_file]: sample for sample in timed}
+            continue
         for name, partner in partners.items():
             samples[name][f"{role}_file"] = partner
-        without_role = set(samples).difference(partners) if role in task.required else set()
-        for alone, lacking in ((without_role, role), (set(files).difference(partners.values()), main)):
-            if alone:
-                raise FileNotFoundError(
-                    f"in {root}, {len(alone)} file(s) have no {lacking} file of a matching name: "
-                    f"{some_of(sorted(alone))}. For a published dataset, name its source. Otherwise, put the files in "
-                    f"folders named {' and '.join(task.required)}, or write a metadata.jsonl."
-                )
+        if role in task.required:
+            _require_partners(root, set(samples).difference(partners), role, task)
+        _require_partners(root, set(files).difference(partners.values()), main, task)
     if task.name == "stereo":
-        present = set(names)
-        for name, sample in samples.items():
-            sample["calibration_file"] = _nearest_calibration(name, present)
-    return list(samples.values())
+        _add_calibrations(samples, names)
+    return [*(sample for recording in listed.values() for sample in recording), *samples.values()]

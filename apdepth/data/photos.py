@@ -7,21 +7,22 @@ import numpy as np
 from datasets import Dataset
 
 from apdepth.data.loading import load_depth_dataset
-from apdepth.data.metadata import METADATA_FILE
+from apdepth.data.metadata import metadata_file
 from apdepth.data.stored import holds_columns
 from apdepth.errors import InputError
 from apdepth.io.images import read_image
 from apdepth.io.photo_search import find_photos
+from apdepth.io.roots import Root
 
 
 class Photos:
-    """HxWx3 uint8 arrays, read on demand. A folder with no `metadata.jsonl` or Parquet gives every image in it."""
+    """HxWx3 uint8 arrays, read on demand. A folder with no metadata or Parquet gives every image in it."""
 
     def __init__(self, locations: Iterable[str]) -> None:
         self._entries: list[Path | tuple[Dataset, int]] = []
         for location in locations:
             path = Path(location).expanduser()
-            if path.is_dir() and not (path / METADATA_FILE).exists() and not holds_columns(path):
+            if path.is_dir() and not metadata_file(Root(path)) and not holds_columns(path):
                 found, problems = find_photos([path])
                 if problems:
                     raise InputError(problems[0])

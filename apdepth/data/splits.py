@@ -1,6 +1,7 @@
 """Choosing samples: the official splits, and a user's own lists."""
 
 import hashlib
+import posixpath
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,17 +9,20 @@ from urllib.request import urlopen
 
 from huggingface_hub import cached_assets_path, is_offline_mode
 
+from apdepth.data.metadata import field_of
 from apdepth.data.sources.source import Source, Split
-from apdepth.data.task import Sample
+from apdepth.data.task import Sample, Task
 from apdepth.errors import InputError, some_of
 from apdepth.io.atomic import atomic_file
+from apdepth.io.images import IMAGE_SUFFIXES
 from apdepth.io.lists import read_list
 from apdepth.io.roots import Root
 
+Lines = list[tuple[int, list[str]]]
 LISTS_URL = "https://raw.githubusercontent.com/prs-eth/Marigold/b1dffaaa3f7a2fe406b3bb9dd3c358b30da66060/data_split/"
 
 
-def listed_lines(split_list: Path) -> list[tuple[int, list[str]]]:
+def listed_lines(split_list: Path) -> Lines:
     """The numbered lines of a list, less those whose depth is the word None, as in KITTI's Eigen list."""
     with split_list.open("rb") as stream:
         lines = [line for line in read_list(stream) if "none" not in map(str.lower, line[1][1:2])]
@@ -27,18 +31,31 @@ def listed_lines(split_list: Path) -> list[tuple[int, list[str]]]:
     return lines
 
 
-def listed_samples(split_list: Path, lines: Sequence[tuple[int, list[str]]], columns: Sequence[str]) -> list[Sample]:
+def split_header(lines: Lines, task: Task) -> tuple[list[str] | None, Lines]:
+    """The columns that a header names, if there is one, and the lines below it. A title may stand above it."""
+    for position, (_, cells) in enumerate(lines[:10]):
+        keys = cells[0].split() if len(cells) == 1 and not field_of(cells[0], task)[0] else cells
+        columns = [field_of(key, task)[0] or "" for key in keys]
+        if task.main_file in columns or "id" in columns:
+            return columns, [line for line in lines[position + 1 :] if line[1] != cells]
+        if any(posixpath.splitext(cell)[1].lower() in IMAGE_SUFFIXES for cell in cells):
+            break
+    return None, lines
+
+
+def listed_samples(split_list: Path, lines: Lines, columns: Sequence[str]) -> list[Sample]:
     """The samples of a list that names each one's files, in the order of `columns`."""
     expected = min(max(len(paths) for _, paths in lines), len(columns))
     for number, paths in lines:
         if len(paths) < expected:
             raise InputError(f"{split_list}, line {number}: {expected} paths were expected, not {' '.join(paths)!r}")
-    return [dict(zip(columns, paths, strict=False)) for _, paths in lines]
+    return [{name: path for name, path in zip(columns, paths, strict=False) if name} for _, paths in lines]
 
 
-def positions_of(wanted: Sequence[str], names: Sequence[Sequence[str]], split_list: Path) -> list[int]:
+def positions_of(wanted: Sequence[str], names: Sequence[Sequence[object]], split_list: Path) -> list[int]:
     """Where each wanted sample stands in `names`, which holds every sample's id and image path."""
     positions = {name: position for position, aliases in enumerate(names) for name in aliases}
+    wanted = [name if name in positions else name.split()[0] for name in wanted]  # A label may follow an id.
     if unknown := [name for name in wanted if name not in positions]:
         raise InputError(f"{split_list} names {len(unknown)} sample(s) that the data does not have: {some_of(unknown)}")
     chosen = [positions[name] for name in wanted]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from datasets.data_files import DataFilesDict
 from datasets.utils.file_utils import xopen
 
-from apdepth.data.index import LABELS
+from apdepth.data.index import LABELS, with_names
 from apdepth.data.task import FORMAT_COLUMN, FORMAT_VERSION, Sample, Task
 from apdepth.errors import InputError
 from apdepth.io.pairing import ROLE_WORDS
@@ -118,7 +118,7 @@ def stored_samples(dataset: Any, location: str, task: Task, constants: Sample) -
                 raise InputError(f"the sample {sample['id']} of {location} has no {role}")
             sample[f"{role}_file"] = span
     used = {*fields, *columns.values(), *task.roles}
-    return samples, table.drop_columns([name for name in table.column_names if name in used])
+    return with_names(samples, task), table.drop_columns([name for name in table.column_names if name in used])
 
 
 def _decode_streamed(row: Sample, position: int, task: Task, columns: Sample, constants: Sample, token: Any) -> Sample:
@@ -129,7 +129,8 @@ def _decode_streamed(row: Sample, position: int, task: Task, columns: Sample, co
                 cell["bytes"] or xopen(cell["path"], "rb", download_config=datasets.DownloadConfig(token=token)).read()
             )
             sample[f"{role}_file"] = NamedBytes(content, f"the {role} of sample {sample['id']}")
-    return {name: sample.get(name) for name in (*LABELS, *task.camera_fields)} | task.decode(sample)
+    arrays = {role: None if pixels is None else np.array(pixels) for role, pixels in task.decode(sample).items()}
+    return {name: sample.get(name) for name in (*LABELS, *task.camera_fields)} | arrays
 
 
 def stream_rows(stream: Any, location: str, task: Task, constants: Sample, token: Any) -> datasets.IterableDataset:

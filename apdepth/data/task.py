@@ -11,7 +11,7 @@ Sample = dict[str, Any]
 """One row before or after decoding. Before, `<role>_file` names each of its files."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Task:
     """
     Attributes:

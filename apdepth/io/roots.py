@@ -99,6 +99,22 @@ class Root:
             return sorted(walk_files(self.path))
         return sorted(name for name in self._members if not any(map(_is_clutter, name.split("/"))))
 
+    def hidden_files(self, hidden_folder: str) -> list[str]:
+        """The files below every hidden folder of that name."""
+        if self._members is not None:
+            return [name for name in self._members if f"/{hidden_folder}/" in f"/{name}"]
+        folders = {name.rpartition("/")[0] for name in self.names}
+        parents = {parent / hidden_folder for folder in folders for parent in Path(folder, "file").parents}
+        found = (parent for parent in parents if (self.path / parent).is_dir())
+        return [f"{parent.as_posix()}/{name}" for parent in found for name in walk_files(self.path / parent)]
+
+    def files_in(self, folder: str) -> list[str]:
+        """The files directly in a folder, without a search of all the others."""
+        if self._members is not None:
+            return [name for name in self.names if name.rpartition("/")[0] == folder]
+        entries = os.scandir(self.path / folder) if (self.path / folder).is_dir() else ()
+        return sorted(posixpath.join(folder, entry.name) for entry in entries if not entry.is_dir())
+
     def locate(self, name: str) -> FileSpan | None:
         if self._members is None:
             return file_span(posixpath.join(str(self), name))

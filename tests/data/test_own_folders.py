@@ -3,9 +3,11 @@ import pickle
 import numpy as np
 import pytest
 from datasets import concatenate_datasets
+from PIL import Image
 
 from apdepth.data import load_depth_dataset, load_stereo_dataset
-from tests.data import layouts
+from apdepth.io.orientation import upright
+from apdepth.results.folder import OutputFolder
 from tests.data.layouts import meters, own_folder, pack, photo, save, stereo_pair, stored, write_metadata
 
 
@@ -172,7 +174,7 @@ def test_stereo_pairs_need_no_labels_and_take_the_nearest_calibration(tmp_path):
         save(tmp_path / f"rig/left/{name}.png", left)
         save(tmp_path / f"rig/right/{name}.png", right)
     save(tmp_path / "rig/disparity/a.pfm", disparity)
-    save(tmp_path / "rig/calib.txt", layouts.MIDDLEBURY_CALIBRATION)
+    save(tmp_path / "rig/calib.txt", "cam0=[1000 0 48; 0 1000 20; 0 0 1]\ndoffs=0\nbaseline=120\n")
     labeled, bare = load_stereo_dataset(tmp_path)
     np.testing.assert_array_equal(labeled["disparity"], disparity)
     np.testing.assert_array_equal(bare["right"], right)
@@ -185,3 +187,72 @@ def test_stereo_pairs_need_no_labels_and_take_the_nearest_calibration(tmp_path):
         load_stereo_dataset(tmp_path)[0]
     with pytest.raises(ValueError, match=r"sizes differ: .*right/b\.png"):
         load_stereo_dataset(tmp_path)[1]
+
+
+def test_the_largest_integer_is_no_measurement(tmp_path):
+    depth = stored(1000)
+    depth[0, :3] = 65535
+    for fields in ({}, {"max_depth": 10}):
+        (row,) = one_sample(tmp_path, depth, depth_scale=1000, **fields)
+        assert row["depth"].max() == 6 and not (row["valid"] | row["far"])[0, :3].any()
+
+
+def test_centimeters_are_not_taken_for_meters(tmp_path):
+    with pytest.raises(ValueError, match="median depth comes to 3"):
+        one_sample(tmp_path, meters() * 100, "a.npy")[0]
+    assert one_sample(tmp_path, meters() * 100, "a.npy", depth_scale=1)[0]["depth"].max() == 600
+
+
+def save_turned(path, upright_pixels, orientation, tagged=True):
+    """Store the pixels as a sensor would whose picture needs `orientation` to be upright."""
+    exif = Image.Exif()
+    exif[274] = orientation
+    sensor = upright(upright_pixels, {6: 8, 8: 6}.get(orientation, orientation))
+    Image.fromarray(sensor).save(path, **({"exif": exif} if tagged else {}))
+
+
+@pytest.mark.parametrize("maps", ["tagged", "as the sensor", "upright"])
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_map_and_its_mask_turn_with_their_photo(tmp_path, orientation, maps):
+    depth, mask = np.full((48, 64), 4000, np.uint16), np.full((48, 64), 255, np.uint8)
+    depth[4:18, 6:20], mask[-3:, :5] = 1500, 0
+    image = np.dstack([(depth // 20).astype(np.uint8)] * 3)
+    save_turned(tmp_path / "a.png", image, orientation)
+    for name, values in (("a_depth.png", depth), ("a_mask.png", mask)):
+        save_turned(tmp_path / name, values, 1 if maps == "upright" else orientation, tagged=maps == "tagged")
+    (row,) = load_depth_dataset(tmp_path, depth_scale="mm")
+    np.testing.assert_equal((row["image"], row["depth"], row["valid"]), (image, depth / 1000, mask > 0))
+
+
+@pytest.mark.parametrize("as_numbers", [False, True])
+def test_a_principal_point_turns_with_its_pair(tmp_path, as_numbers):
+    for side, view in zip(("left", "right"), stereo_pair(), strict=False):
+        save_turned(tmp_path / f"{side}.png", view, 4)
+    save(tmp_path / "calib.txt", "cam0=[100 0 46; 0 100 18; 0 0 1]\ndoffs=0\nbaseline=120\n")
+    if as_numbers:
+        write_metadata(tmp_path, [{"left": "left.png", "right": "right.png", "fx": 100, "cx": 46, "cy": 18}])
+    (row,) = load_stereo_dataset(tmp_path)
+    assert (row["fx"], row["cx"], row["cy"]) == (100, 46, 39 - 18)
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+def test_views_of_more_than_8_bits_give_the_8_bit_ones(tmp_path, bits):
+    left = stereo_pair()[0][..., 0]
+    for side, view in (("left", left), ("right", left // 5)):  # Alone, the dark view would seem to have fewer bits.
+        save(tmp_path / f"{side}.png", np.rint(view * (2**bits - 1.0) / 255).astype(np.uint16))
+    (row,) = load_stereo_dataset(tmp_path)
+    np.testing.assert_allclose(row["left"][..., 0], left, atol=1)
+    np.testing.assert_allclose(row["right"][..., 0], left // 5, atol=1)
+
+
+def test_results_are_neither_photos_nor_labels(tmp_path):
+    for side, view in zip(("left", "right"), stereo_pair(), strict=False):
+        save(tmp_path / f"{side}/a.png", view)
+    files = {"a_disp.npy": stereo_pair()[2], "a_rectified.png": stereo_pair()[0]}
+    entry = OutputFolder(tmp_path, "stereo").entry("a", inputs=[], model=None, settings={}, files=files)
+    with entry.writing() as scratch:
+        for name, content in files.items():
+            save(scratch / name, content)
+    for location in (tmp_path, pack(tmp_path, tmp_path / ".all.tar")):
+        (row,) = load_stereo_dataset(location)
+        assert not row["valid"].any()

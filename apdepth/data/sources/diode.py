@@ -32,5 +32,6 @@ DIODE = Source(
             "657e430e9e75530c91a9fa4f355234a71a5a0f1060381f0966feabc3643178ce",
         )
     },
+    constants={"depth_scale": 1},
     list_columns=("image_file", "depth_file", "valid_file"),
 )

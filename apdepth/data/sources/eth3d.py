@@ -30,5 +30,5 @@ ETH3D = Source(
             "39cf9f48bd524e51b1feda6092f84ed03b78eeaaf507c4068ab8130987e42971",
         )
     },
-    constants={"min_depth": 1e-5, "headerless": True},
+    constants={"depth_scale": 1, "min_depth": 1e-5, "headerless": True},
 )

@@ -25,5 +25,5 @@ VKITTI = Source(
     example="rgb/Scene02/clone/frames/rgb/Camera_0/rgb_00000.jpg",
     find=_find,
     splits={"val": Split(5364), "train": Split(20148)},
-    constants={"depth_scale": 100, "min_depth": 1e-5, "max_depth": 80, "kitti_cut": True},
+    constants={"depth_scale": 100, "min_depth": 1e-5, "max_depth": 80, "stored_sky": 65535, "kitti_cut": True},
 )
