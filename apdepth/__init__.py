@@ -27,6 +27,8 @@ _HOMES = {
     "FileResult": "apdepth.inference.photo_files",
     "predict_files": "apdepth.inference.photo_files",
     "predict": "apdepth.inference.photos",
+    "iter_video_depth": "apdepth.inference.video",
+    "predict_video": "apdepth.inference.video",
     "read_image": "apdepth.io.images",
     "points_of": "apdepth.io.sparse_depth",
     "write_surface": "apdepth.io.surface_files",
@@ -34,7 +36,6 @@ _HOMES = {
     "ApDepthPipeline": "apdepth.mono.pipeline_apdepth",
     "load_prior": "apdepth.mono.priors",
     "predict_tiled": "apdepth.mono.tiling",
-    "predict_video": "apdepth.mono.video",
     "optimize": "apdepth.optimization",
     "convert": "apdepth.publishing",
     "publish": "apdepth.publishing",
@@ -67,6 +68,8 @@ if TYPE_CHECKING:
     from apdepth.inference.photo_files import FileResult as FileResult
     from apdepth.inference.photo_files import predict_files as predict_files
     from apdepth.inference.photos import predict as predict
+    from apdepth.inference.video import iter_video_depth as iter_video_depth
+    from apdepth.inference.video import predict_video as predict_video
     from apdepth.io.images import read_image as read_image
     from apdepth.io.sparse_depth import points_of as points_of
     from apdepth.io.surface_files import write_surface as write_surface
@@ -74,7 +77,6 @@ if TYPE_CHECKING:
     from apdepth.mono.pipeline_apdepth import ApDepthPipeline as ApDepthPipeline
     from apdepth.mono.priors import load_prior as load_prior
     from apdepth.mono.tiling import predict_tiled as predict_tiled
-    from apdepth.mono.video import predict_video as predict_video
     from apdepth.optimization import optimize as optimize
     from apdepth.publishing import convert as convert
     from apdepth.publishing import publish as publish

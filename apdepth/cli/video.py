@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> int:
         raise FileNotFoundError(f"{options.input} does not exist")
 
     with collector_paused():
-        from apdepth.mono.video import predict_video
+        from apdepth.inference.video import predict_video
 
     written = predict_video(
         load_model(options),

@@ -10,11 +10,16 @@ from PIL import Image
 import apdepth
 from apdepth.cli import main
 from apdepth.io.videos import open_clip
-from apdepth.mono.steadying import Steadier
+from apdepth.mono.temporal_smoothing import TemporalSmoother
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ROOM, CAT = (np.array(apdepth.read_image(EXAMPLES / f"{n}.jpg").resize((160, 120))) for n in ("motorcycle", "cat"))
 FLOOR = np.linspace(1, 0.3, 120, dtype=np.float32)[:, None].repeat(160, 1)
+
+
+class Steadier(TemporalSmoother):
+    def __call__(self, image, depth):
+        return super().__call__(image, depth, 1 / (2 + depth))[0]
 
 
 def unsteady(depth, rng):

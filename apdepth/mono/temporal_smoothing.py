@@ -1,4 +1,4 @@
-"""Holding relative depth steady from one frame of a video to the next."""
+"""Temporal smoothing: holding depth steady from one frame of a video to the next."""
 
 from dataclasses import dataclass
 
@@ -17,9 +17,11 @@ class _Frame:
     colors: np.ndarray
     aligned: np.ndarray
     blended: np.ndarray
+    scaled: np.ndarray
+    disparity: np.ndarray
 
 
-class Steadier:
+class TemporalSmoother:
     """Call it with each frame in turn. It keeps one frame, so memory does not grow.
 
     Attributes:
@@ -31,16 +33,16 @@ class Steadier:
         self._previous: _Frame | None = None
         self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
 
-    def __call__(self, image: np.ndarray, depth: np.ndarray) -> np.ndarray:
-        """From an HxWx3 uint8 frame and its own HxW prediction to depth on the shot's scale."""
+    def __call__(self, image: np.ndarray, depth: np.ndarray, disparity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From an HxWx3 uint8 frame and its own HxW relative depth and disparity to both on the shot's scale."""
         colors = cv2.resize(image, (_MOTION_SIDE, _MOTION_SIDE), interpolation=cv2.INTER_AREA)
-        previous, self._previous = self._previous, _Frame(colors, depth, depth)
+        previous, self._previous = self._previous, _Frame(colors, depth, depth, disparity, disparity)
         if previous is None:
-            return depth
+            return depth, disparity
         flow, found = self._match(colors, previous.colors)
         if previous.aligned.shape != depth.shape or found.mean() < _CUT_BELOW:
             self.shot += 1
-            return depth
+            return depth, disparity
 
         # As the camera leaves the first view behind, the range follows what is now in view.
         renewal = float(np.linalg.norm(np.median(flow, (0, 1)))) / _MOTION_SIDE
@@ -51,9 +53,13 @@ class Steadier:
         aligned = _match_moments(depth, _warp(previous.aligned, flow), found)
         change = _warp(previous.blended, flow) - aligned
         aligned += renewal * (depth - aligned)
-        blended = aligned + _MEMORY * found * np.exp(-np.square(change / _DEPTH_TOLERANCE)) * change
-        self._previous = _Frame(colors, aligned, blended)
-        return blended
+        memory = _MEMORY * found * np.exp(-np.square(change / _DEPTH_TOLERANCE))
+        before = _warp(previous.scaled, flow)
+        seen = (found > 0.5) & (disparity > 0) & (before > 0)
+        scaled = disparity * (np.median(before[seen] / disparity[seen]) if seen.any() else 1)
+        smooth = scaled + memory * seen * (_warp(previous.disparity, flow) - scaled)
+        self._previous = _Frame(colors, aligned, aligned + memory * change, scaled, smooth)
+        return self._previous.blended, smooth
 
     def _match(self, colors: np.ndarray, previous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each pixel was, and from 0 to 1 how well it is recognized there."""
