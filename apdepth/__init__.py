@@ -28,7 +28,8 @@ _HOMES = {
     "predict_files": "apdepth.inference.photo_files",
     "predict": "apdepth.inference.photos",
     "iter_video_depth": "apdepth.inference.video",
-    "predict_video": "apdepth.inference.video",
+    "predict_video": "apdepth.inference.video_files",
+    "VideoPredictor": "apdepth.inference.frames",
     "read_image": "apdepth.io.images",
     "points_of": "apdepth.io.sparse_depth",
     "write_surface": "apdepth.io.surface_files",
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
     from apdepth.geometry.completion import fill_depth as fill_depth
     from apdepth.geometry.surfaces import Surface as Surface
     from apdepth.geometry.surfaces import unproject as unproject
+    from apdepth.inference.frames import VideoPredictor as VideoPredictor
     from apdepth.inference.pair_files import predict_stereo_files as predict_stereo_files
     from apdepth.inference.pairs import StereoMatcher as StereoMatcher
     from apdepth.inference.pairs import predict_stereo as predict_stereo
@@ -69,7 +71,7 @@ if TYPE_CHECKING:
     from apdepth.inference.photo_files import predict_files as predict_files
     from apdepth.inference.photos import predict as predict
     from apdepth.inference.video import iter_video_depth as iter_video_depth
-    from apdepth.inference.video import predict_video as predict_video
+    from apdepth.inference.video_files import predict_video as predict_video
     from apdepth.io.images import read_image as read_image
     from apdepth.io.sparse_depth import points_of as points_of
     from apdepth.io.surface_files import write_surface as write_surface

@@ -49,7 +49,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         description="For each pair, write <left stem>_disp.npy (pixels), _disp.png (KITTI's 16 bits), "
         "_disp_colored.png and _occlusion.png, and with a calibration _depth_m.npy (meters).",
     )
-    parser.add_argument("left", metavar="LEFT", help="the left camera's image, or a folder of them")
+    parser.add_argument("left", metavar="LEFT", help="the left camera's image or video, or a folder of images")
     parser.add_argument(
         "right", nargs="?", metavar="RIGHT", help="the right camera's, paired by name; none if LEFT holds both views"
     )
@@ -121,6 +121,11 @@ def matcher_from(options: argparse.Namespace) -> "StereoMatcher":
 
 
 def run(options: argparse.Namespace) -> int:
+    from apdepth.cli.video import run_stereo  # It builds on this module.
+    from apdepth.io.videos import is_video_source
+
+    if is_video_source(options.left):
+        return run_stereo(options)
     outputs, calibration = chosen_outputs(options), _calibration(options)
 
     with collector_paused():

@@ -1,76 +1,168 @@
-"""Depth for a video, streamed in constant memory."""
+"""Depth for a video, a camera or a stream, from one view or two, in constant memory."""
 
-import json
-from collections.abc import Iterator
-from contextlib import ExitStack
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
-from tqdm.auto import tqdm
 
-from apdepth.geometry.maps import resize_map
-from apdepth.inference.models import Model, pipeline_for
-from apdepth.io.atomic import atomic_file, atomic_folder
-from apdepth.io.color import colorize
-from apdepth.io.videos import open_clip, video_writer
-from apdepth.mono.temporal_smoothing import TemporalSmoother
+from apdepth.errors import InputError
+from apdepth.extras import require_extra
+from apdepth.geometry.maps import quantiles
+from apdepth.inference.pairs import StereoMatcher
+from apdepth.io.background import in_background
+from apdepth.io.frame_files import files_by_frame
+from apdepth.io.sparse_depth import sensor_files
+from apdepth.io.videos import Clip, Frame, VideoSource, open_clip, source_label
 from apdepth.results.depth_map import DepthMap
+from apdepth.results.folder_identity import content_digest, model_identity
+from apdepth.stereo.layouts import evident_layout
+from apdepth.stereo.modeling_stereo import StereoModel
 
-COLOR_RANGE = (-0.1, 1.1)
-"""A little wider than a shot's first frame, for what comes nearer or goes farther."""
-MEANING = "relative depth, larger is farther, with one unknown scale and shift for each shot"
+if TYPE_CHECKING:
+    from apdepth.inference.models import Model
+
+VideoModel = Union["Model", StereoModel, StereoMatcher]
+_LAYOUT_CHECKS = (0, 24)
+"""The frames that are checked for a second view. The first may be black."""
+_BAD_FILES_IN_A_ROW = 5
 
 
 def iter_video_depth(
-    source: str | PathLike[str],
-    model: Model = None,
+    source: VideoSource,
+    model: VideoModel = None,
     *,
-    processing_resolution: int | None = None,
-    fps: Fraction | None = None,
-) -> Iterator[DepthMap]:
-    """The depth of each frame of a video or a folder of frames, on one scale through each shot."""
-    pipeline, smoother = pipeline_for(model), TemporalSmoother()
-    with open_clip(Path(source), fps) as clip:
-        for image, time in clip.frames:
-            pixels, size = pipeline.image_processor.preprocess(
-                image, pipeline.resolution(processing_resolution), "bilinear"
-            )
-            own = pipeline.predict_prepared([pixels], output_disparity=True)[0].cpu().numpy()
-            relative, disparity = smoother(pixels.movedim(0, -1).contiguous().numpy(), *own)
-            fields = {"time": float(time), "shot": smoother.shot, "has_true_shape": pipeline.has_true_zero}
-            yield DepthMap.from_disparity(disparity, image=image, relative=resize_map(relative, size), **fields)
+    right: VideoSource | None = None,
+    stereo: bool | None = None,
+    points: Any = None,
+    fps: float | Fraction | None = None,
+    max_seconds: float | None = None,
+    **options: Any,
+) -> Generator[DepthMap, None, None]:
+    """A `DepthMap` for each frame, with its `time` and `shot`. A live source drops frames, and never lags.
 
+    From one view, depth keeps one scale through each shot and is smoothed over time.
 
-def predict_video(
-    pipeline: Model,
-    source: str | PathLike[str],
-    output_dir: str | PathLike[str],
-    *,
-    save_depth: bool = False,
-    color_map: str = "Spectral",
-    processing_resolution: int | None = None,
-    fps: Fraction | None = None,
-) -> Path:
-    """Write `<stem>_depth.mp4` and `.json` for a video or a folder of frames, and return the video's path.
+    Args:
+        source: A video, a folder of frames, a camera's index, or a stream's URL.
+        model: As for `predict`, or for stereo as for `predict_stereo`, or a `StereoMatcher`.
+        right: The right camera's source.
+        stereo: `True` if each frame holds both views, and `False` if it does not, however it looks. By default,
+            `right`, `layout` or a stereo model mean stereo, and without them a clip with two views is refused.
+        points: For meters from one view: distances measured in the first frame, as for `DepthMap.with_points`, or a
+            folder of sensor files that are named by frame number, frame name or timestamp.
+        fps: The rate of a folder of frames. By default that of the timestamps in their names, or else 30.
+        max_seconds: Stop after so much of the source.
+        options: Those of `VideoPredictor`, or for stereo those of `StereoMatcher`.
 
-    With `save_depth`, `<stem>_depth_npy/` also gets each frame's float32 map.
+    Example:
+        ```python
+        for result in apdepth.iter_video_depth("rig.mp4", layout="side_by_side", calibration="rig.yml"):
+            print(result.time, result.depth[180, 320], result.unit)
+        ```
     """
-    source, shot_starts = Path(source), [0]
-    prefix = Path(output_dir) / f"{source.resolve().name if source.is_dir() else source.stem}_depth"
-    results = iter_video_depth(source, pipeline, processing_resolution=processing_resolution, fps=fps)
-    with ExitStack() as stack:
-        clip = stack.enter_context(open_clip(source, fps))
-        maps = stack.enter_context(atomic_folder(Path(f"{prefix}_npy"))) if save_depth else None
-        add_frame = stack.enter_context(video_writer(Path(f"{prefix}.mp4"), clip.rate, MEANING))
-        for index, result in enumerate(tqdm(results, total=clip.length, unit="frame")):
-            add_frame(colorize(result.relative, *COLOR_RANGE, color_map), Fraction(result.time or 0))
-            if maps:
-                np.save(maps / f"{index:06}.npy", result.relative)
-            if result.shot == len(shot_starts):
-                shot_starts.append(index)
-    record = {"values": MEANING, "frames": index + 1, "shot_starts": shot_starts, "colour_range": COLOR_RANGE}
-    with atomic_file(Path(f"{prefix}.json")) as scratch:
-        scratch.write_text(json.dumps(record, indent=2) + "\n")
-    return Path(f"{prefix}.mp4")
+    require_extra("video")
+    with open_clip(source, right, rate=fps, max_seconds=max_seconds) as clip:
+        yield from clip_depth(clip, source_label(source), model, right is not None, stereo, points, options).results()
+
+
+def clip_depth(
+    clip: Clip, label: str, model: Any, has_right: bool, stereo: bool | None, points: Any, options: dict[str, Any]
+) -> "MonoClip | StereoClip":
+    if not (stereo or has_right or options.get("layout") or isinstance(model, StereoModel | StereoMatcher)):
+        return MonoClip(clip, label, model, points, stereo is None, options)
+    if stereo is False or points is not None:
+        raise InputError("a stereo video takes its meters from a calibration, and is neither monocular nor measured")
+    if isinstance(model, StereoMatcher) and options:
+        raise InputError(f"give `{min(options)}` to the StereoMatcher")
+    return StereoClip(clip, model if isinstance(model, StereoMatcher) else StereoMatcher(model, **options))
+
+
+class MonoClip:
+    def __init__(
+        self, clip: Clip, label: str, model: "Model", points: Any, check_layout: bool, options: dict[str, Any]
+    ) -> None:
+        from apdepth.inference.frames import VideoPredictor  # diffusers is slow to import, and stereo needs none.
+
+        self._clip, self._label, self._check_layout = clip, label, check_layout
+        self._points = Path(points) if isinstance(points, str | PathLike) else points
+        self._points_for: Callable[[int, float], Any] = lambda index, _: None if index else self._points
+        self._has_sensor = isinstance(self._points, Path) and self._points.is_dir()
+        if self._has_sensor and clip.is_live:
+            raise InputError("a live source has no folder of sensor files. Pass each frame's points to VideoPredictor")
+        if self._has_sensor:
+            self._points_for = files_by_frame(sensor_files(self._points), clip.files, float(clip.rate), clip.length)
+        self._predictor = VideoPredictor(model, **options)
+        self._predictor.settings.check(points, batch_size=1)
+        self.gives_meters = points is not None
+
+    def identity(self) -> tuple[str, dict[str, Any]]:
+        """The model, and all else that decides the results."""
+        settings = self._predictor.settings
+        calibration = (read := settings.calibration_for(None)) and content_digest(replace(read, name=""))
+        described = vars(settings) | {"calibration": calibration, "points": self._points}
+        return model_identity(self._predictor.pipeline), described
+
+    def results(self) -> Iterator[DepthMap]:
+        def prepare(frame: Frame) -> tuple[Any, float]:
+            return predictor.prepare(frame.views[0], frame.orientation), frame.time
+
+        predictor, failures, has_measured = self._predictor, [], False
+        # Reading ahead would make a live source lag.
+        for index, (photo, time) in enumerate(
+            (map if self._clip.is_live else in_background)(prepare, self._clip.frames)
+        ):
+            if self._check_layout and index in _LAYOUT_CHECKS and (layout := evident_layout(photo.image)):
+                raise InputError(
+                    f"{self._label} is a stereo video, with its views {layout.replace('_', '-')}. Run it as stereo "
+                    "(--stereo, or stereo=True), or if it is one picture, say so (--mono, or stereo=False)."
+                )
+            result, measured = predictor.up_to_scale(photo), None
+            if (points := self._points_for(index, time)) is not None:
+                try:
+                    measured, failures, has_measured = predictor.measure(result, points), [], True
+                except InputError as error:  # A sensor misses a frame now and then.
+                    failures.append(error)
+                    if not self._has_sensor or len(failures) == _BAD_FILES_IN_A_ROW:
+                        raise
+                    warnings.warn(f"frame {index} goes without its measurements: {error}", stacklevel=2)
+            result = predictor.in_meters(result, measured)
+            result.time = time
+            yield result
+        if self.gives_meters and not has_measured:
+            raise failures[0] if failures else InputError(f"no file in {self._points} belongs to these frames")
+
+
+class StereoClip:
+    def __init__(self, clip: Clip, matcher: StereoMatcher) -> None:
+        self._clip, self._matcher = clip, matcher
+        self.gives_meters = matcher.calibration is not None
+
+    def identity(self) -> tuple[str, dict[str, Any]]:
+        """The models, and all else that decides the results."""
+        matcher = self._matcher
+        settings = {name: getattr(matcher, name, None) for name in ("occlusion", "max_disparity", "layout", "views")}
+        settings["calibration"] = matcher.calibration and content_digest(replace(matcher.calibration, name=""))
+        return model_identity(matcher.model, getattr(matcher, "fill", None)), settings
+
+    def results(self) -> Iterator[DepthMap]:
+        shown = np.zeros(2)
+        for frame in self._clip.frames:
+            own = self._matcher(*frame.views).to_depth_map()
+            shown = _eased(shown, np.array(quantiles(own.disparity[::4, ::4], [0.02, 0.99])))
+            far, near = shown.tolist()
+            relative = ((near - own.disparity) / max(near - far, 1e-6)).clip(-0.1, 1.1)
+            fields = {"relative": relative, "disparity_range": (far, near), "time": frame.time, "shot": 0}
+            camera = None if own.camera_source == "assumed" else own.camera
+            yield DepthMap(own.depth, own.unit, own.image, camera, sky=own.sky, **fields)
+
+
+def _eased(shown: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The range of a picture stands still until the scene has moved well away from it, and then follows slowly."""
+    if not (span := shown[1] - shown[0]):
+        return wanted
+    return shown + 0.2 * (wanted - shown - (wanted - shown).clip(-0.1 * span, 0.1 * span))

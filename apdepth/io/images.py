@@ -174,13 +174,3 @@ def is_image(path: Path) -> bool:
             return True
     except (OSError, ValueError, Image.DecompressionBombError):
         return False
-
-
-def read_focal_length(path: Path) -> float | None:
-    """In pixels, from the 35 mm equivalent that a camera writes to EXIF. It is wrong for a cropped photo."""
-    try:
-        with Image.open(path, formats=list(_SUFFIXES_BY_FORMAT)) as image:
-            equivalent = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm)
-            return float(equivalent * np.hypot(*image.size) / np.hypot(36, 24)) if equivalent else None
-    except UnidentifiedImageError:
-        return None

@@ -1,94 +1,202 @@
-"""Videos and folders of frames, read and written one frame at a time."""
+"""Videos, folders of frames, cameras and streams, read one frame at a time."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from itertools import islice, takewhile
+from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
-import av
-import numpy as np
 from PIL import Image
 
 from apdepth.errors import InputError
-from apdepth.io.atomic import atomic_file
-from apdepth.io.images import read_image
-from apdepth.io.photo_search import find_photos
+from apdepth.io.frame_files import frame_files, partner_files, timestamps, typical_period
+from apdepth.io.images import DecodedImage, decode_image, is_image
 
-_DEFAULT_RATE = Fraction(30)
-_TICK = Fraction(1, 90_000)
+VideoSource = str | PathLike[str] | int
+DEFAULT_RATE = Fraction(30)
+_SUFFIXES = ".3gp .avi .flv .h264 .m2ts .m4v .mjpeg .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .webm .wmv"
+_ADDRESS = re.compile(r"(https?|rtsps?|rtmps?|rtp|udp|tcp|srt)://", re.IGNORECASE)
+_SPARE_FRAMES = 2
+"""Two cameras that are stopped together may still differ by this much."""
+
+
+class Frame(NamedTuple):
+    views: list[Image.Image]
+    """Upright RGB: one picture, or the left and the right."""
+    time: float
+    """Seconds from the first frame."""
+    orientation: int = 1
 
 
 @dataclass(frozen=True)
 class Clip:
-    """`frames` yields each upright picture with its time in seconds. `length` is `None` if the file does not say."""
-
-    frames: Iterator[tuple[Image.Image, Fraction]]
+    frames: Iterator[Frame]
     rate: Fraction
     length: int | None
+    """The frames of the whole source, by its header, which may be absent or wrong."""
+    is_live: bool
+    files: list[Path]
+    """For a folder, the file of each frame."""
+
+
+@dataclass(frozen=True)
+class _Track:
+    """One source, whose pictures are not yet scaled to 8 bits."""
+
+    pictures: Iterator[tuple[DecodedImage, float]]
+    rate: Fraction
+    length: int | None = None
+    is_live: bool = False
+    files: list[Path] = field(default_factory=list)
+    white_level: Callable[[], int] = lambda: 1
+    """The highest of all its pictures, which takes a pass over them."""
+
+
+def _camera_index(source: VideoSource) -> int | None:
+    if isinstance(source, int):
+        return source
+    if device := re.fullmatch(r"/dev/video(\d+)", str(source)):
+        return int(device[1])
+    return int(source) if isinstance(source, str) and source.isdecimal() and not Path(source).exists() else None
+
+
+def _is_address(source: VideoSource) -> bool:
+    return isinstance(source, str) and _ADDRESS.match(source) is not None
+
+
+def source_path(source: VideoSource) -> Path | None:
+    """The file or folder that `source` names, or `None` for a camera or an address."""
+    return None if isinstance(source, int) or _is_address(source) or _camera_index(source) is not None else Path(source)
+
+
+def source_label(source: VideoSource) -> str:
+    """`source` for a message, without the password or token that an address may hold."""
+    if _is_address(source):
+        return re.sub(r"(?<=://).*@", "", str(source).partition("?")[0])
+    return str(source) if source_path(source) else f"camera {_camera_index(source)}"
+
+
+def is_video_source(source: VideoSource) -> bool:
+    """Whether `source` is a video file, a camera or a stream, and no photo or folder."""
+    if path := source_path(source):
+        return path.suffix.lower() in _SUFFIXES.split() and not path.is_dir()
+    return not (_is_address(source) and is_image(Path(source_label(source))))
 
 
 @contextmanager
-def open_clip(path: Path, rate: Fraction | None = None) -> Iterator[Clip]:
-    """A video file, or a folder of frames at `rate` in the order of their numbers."""
-    if path.is_dir():
-        files, rate = _frame_files(path), rate or _DEFAULT_RATE
-        yield Clip(((read_image(file), index / rate) for index, file in enumerate(files)), rate, len(files))
-        return
+def open_clip(
+    source: VideoSource,
+    right: VideoSource | None = None,
+    *,
+    rate: float | Fraction | None = None,
+    max_seconds: float | None = None,
+) -> Iterator[Clip]:
+    """A video file, a folder of frames, a camera's index or a stream's address, or two of them as a stereo pair.
+
+    A live source drops the frames that come while the reader is busy. `rate` is for folders, and by default follows
+    the timestamps in their names.
+    """
+    if not all(limit is None or limit > 0 for limit in (rate, max_seconds)):
+        raise InputError("a frame rate and a limit in seconds must be above 0")
+    rate = None if rate is None else Fraction(rate).limit_denominator(1001)
+    with ExitStack() as stack:
+        sources = [source] if right is None else [source, right]
+        tracks = [_open_track(one, rate, max_seconds is None, stack) for one in sources]
+        if right is None:
+            groups = (([picture], time) for picture, time in tracks[0].pictures)
+        else:
+            tracks, groups = _paired(tracks[0], tracks[1], " and ".join(map(source_label, sources)), rate)
+        first = tracks[0]
+        if max_seconds:
+            groups = takewhile(lambda group: group[1] < max_seconds - 1e-6, groups)
+        yield Clip(_scaled_alike(groups, tracks), first.rate, first.length, first.is_live, first.files)
+
+
+def _scaled_alike(groups: Iterator[tuple[list[DecodedImage], float]], tracks: list[_Track]) -> Iterator[Frame]:
+    white = None
+    for pictures, time in groups:
+        if any(not isinstance(picture.pixels, Image.Image) for picture in pictures):
+            white = white or max(track.white_level() for track in tracks)
+            white = max(white, *(picture.white for picture in pictures))
+        yield Frame([picture.to_rgb(white or 1) for picture in pictures], time, pictures[0].orientation)
+
+
+def _open_track(source: VideoSource, rate: Fraction | None, whole: bool, stack: ExitStack) -> _Track:
+    from apdepth.io.live import Newest, camera_frames  # These need the video extra, and naming a source does not.
+    from apdepth.io.video_decoding import VideoDecoder
+
+    path, label = source_path(source), source_label(source)
+    if path and path.is_dir():
+        return _folder_track(frame_files(path), rate)
     if rate is not None:
-        raise InputError(f"{path} has its own frame rate; a rate is for a folder of frames")
-    with path.open("rb") as file:
-        try:  # A playlist could otherwise make FFmpeg read other files or addresses.
-            container = av.open(file, "r", options={"protocol_whitelist": "none"})
-        except (av.FFmpegError, OSError) as error:
-            raise InputError(f"cannot read {path}: it is damaged or not a video ({error.strerror})") from error
-        with container:
-            if not container.streams.video:
-                raise InputError(f"cannot read {path}: it has no video stream")
-            stream = container.streams.video[0]
-            rate = Fraction(stream.guessed_rate or _DEFAULT_RATE)
-            yield Clip(_decode(path, container, rate), rate, stream.frames or None)
+        raise InputError(f"{label} has its own frame rate; a rate is for a folder of frames")
+    if (index := _camera_index(source)) is not None:
+        arrays = stack.enter_context(closing(Newest(camera_frames(index))))
+        return _Track(((decode_image(array), time) for array, time in arrays), DEFAULT_RATE, is_live=True)
+
+    decoder = VideoDecoder(stack.enter_context(path.open("rb")) if path else str(source), label)
+    stack.callback(decoder.close)
+    if whole:
+        decoder.require_whole()
+    is_live = decoder.is_live
+    frames = stack.enter_context(closing(Newest(decoder.frames()))) if is_live else decoder.frames()
+    track = _Track(((decoder.picture(frame), time) for frame, time in frames), decoder.rate, decoder.length, is_live)
+    return replace(track, white_level=lambda: _file_white_level(path)) if path and path.is_file() else track
 
 
-def _frame_files(folder: Path) -> list[Path]:
-    photos, problems = find_photos([folder])
-    if files := [photo.path for photo in photos if photo.path.parent == folder]:
-        return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name.lower()))
-    raise InputError(problems[0] if problems else f"{folder} holds frames only in its sub-folders. Name one of those.")
+def _file_white_level(path: Path) -> int:
+    white = 1
+    with ExitStack() as stack, suppress(InputError):  # The damage is reported if the real pass gets that far.
+        for picture, _ in _open_track(path, None, False, stack).pictures:
+            white = max(white, picture.white)
+    return white
 
 
-def _decode(
-    path: Path, container: av.container.InputContainer, rate: Fraction
-) -> Iterator[tuple[Image.Image, Fraction]]:
-    stream, count, start, time = container.streams.video[0], 0, None, -1 / rate
-    try:
-        for count, frame in enumerate(container.decode(stream), start=1):  # noqa: B007
-            stamp = time + 1 / rate if frame.pts is None else frame.pts * (stream.time_base or 1 / rate)
-            start = stamp if start is None else start
-            time = stamp - start if stamp - start > time else time + 1 / rate
-            width = round(frame.width * (stream.sample_aspect_ratio or 1))
-            yield Image.fromarray(np.rot90(frame.to_ndarray(format="rgb24", width=width), frame.rotation // 90)), time
-    except av.FFmpegError as error:
-        raise InputError(f"cannot read {path}: it is damaged after frame {count} ({error.strerror})") from error
-    promised = (stream.duration or 0) * (stream.time_base or 0)
-    if count == 0 or (count < stream.frames and time + 1 / rate < 0.95 * promised):
-        raise InputError(f"cannot read {path}: it is cut short, and ends after {count} frames")
+def _folder_track(files: list[Path], rate: Fraction | None) -> _Track:
+    times = None if rate else timestamps(files)
+    if times and typical_period(times) <= 1:  # Slower than that is a time lapse.
+        rate, times = Fraction(1 / typical_period(times)).limit_denominator(1001), [time - times[0] for time in times]
+    else:
+        rate = rate or DEFAULT_RATE
+        times = [float(index / rate) for index in range(len(files))]
+    pictures = ((decode_image(file), time) for file, time in zip(files, times, strict=True))
+    return _Track(pictures, rate, len(files), False, files, lambda: max(decode_image(file).white for file in files))
 
 
-@contextmanager
-def video_writer(path: Path, rate: Fraction, note: str) -> Iterator[Callable[[Image.Image, Fraction], None]]:
-    """Yield a function that adds a picture at a time. The H.264 file appears when the block succeeds."""
-    with atomic_file(path) as scratch, av.open(scratch, "w", format="mp4") as container:
-        container.metadata["comment"] = note
-        stream = container.add_stream("libx264", rate, {"crf": "18", "preset": "veryfast"}, time_base=_TICK)
+def _paired(
+    left: _Track, right: _Track, label: str, rate: Fraction | None
+) -> tuple[list[_Track], Iterator[tuple[list[DecodedImage], float]]]:
+    if left.is_live != right.is_live or bool(left.files) != bool(right.files):
+        raise InputError(f"{label} are of different kinds. Give two videos, two folders or two live sources.")
+    if left.files:
+        partners = partner_files(left.files, right.files, ("left", "right"))
+        if len(partners) < 0.5 * len(left.files):
+            raise InputError(f"only {len(partners)} frames of {label} pair up by their timestamps, names or numbers")
+        left = _folder_track([left.files[position] for position in partners], rate)
+        right = _folder_track(list(partners.values()), rate)
+    if left.files or left.is_live:
+        pairs = zip(left.pictures, right.pictures, strict=False)
+        return [left, right], (([one, other], time) for (one, time), (other, _) in pairs)
+    return [left, right], _paired_by_time(left, right, label)
 
-        def add(picture: Image.Image, time: Fraction) -> None:
-            if not stream.codec_context.is_open:  # Players expect halved chroma, which needs even sides.
-                stream.width, stream.height = (side + side % 2 for side in picture.size)
-            frame = av.VideoFrame.from_image(picture)
-            frame.pts, frame.time_base = round(time / _TICK), _TICK
-            container.mux(stream.encode(frame))
 
-        yield add
-        container.mux(stream.encode())
+def _paired_by_time(left: _Track, right: _Track, label: str) -> Generator[tuple[list[DecodedImage], float], None, None]:
+    """A frame that one camera dropped is left out of both, so the later ones stay in step."""
+    tolerance = 0.45 / max(left.rate, right.rate)
+    one, other = next(left.pictures, None), next(right.pictures, None)
+    while one and other:
+        lead = one[1] - other[1]
+        if abs(lead) <= tolerance:
+            yield [one[0], other[0]], one[1]
+        one = next(left.pictures, None) if lead <= tolerance else one
+        other = next(right.pictures, None) if lead >= -tolerance else other
+    rest, longer = (one, left) if one else (other, right)
+    if rest and next(islice(longer.pictures, _SPARE_FRAMES - 1, None), None):
+        raise InputError(
+            f"{label} differ in length, so they may not be in step: one ends after {rest[1]:.2f} s. "
+            "Trim them to the same start and end, or if they start together, limit the seconds (max_seconds)."
+        )

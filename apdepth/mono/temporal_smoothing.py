@@ -5,19 +5,41 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-_MOTION_SIDE = 256
-_COLOR_TOLERANCE, _DEPTH_TOLERANCE = 12, 0.06
-_MEMORY = 0.85
-_CUT_BELOW = 0.4
-"""A frame starts a new shot when less than this share of it is found in the frame before."""
+from apdepth.mono.motion import SIDE, Motion, approach, resize_flow, warp
+from apdepth.mono.shots import ShotDetector
+
+_MEMORY, _MEASURED_MEMORY = 0.85, 0.6
+_DEPTH_TOLERANCE = 0.06
+"""Of the 0..1 map. A larger change between frames is taken as real, and is not averaged."""
+_DISPARITY_TOLERANCE = 0.1
+"""The same for disparity, as a share of it."""
+_SCALE_LIMIT = 1000
+"""A shot whose scale has moved this far from its first frame's has lost track, and a new one begins."""
+_SAMPLE = np.s_[::4, ::4]
+
+
+class _Carrier:
+    """Brings maps of the frame before to the pixels of this one, whose own `disparity` is given."""
+
+    def __init__(self, motion: Motion, disparity: np.ndarray) -> None:
+        self.flow = resize_flow(motion.flow, disparity.shape)
+        self.found = cv2.resize(cv2.erode(motion.found, np.ones((5, 5), np.uint8)), disparity.shape[::-1])
+        self._approach = approach(motion, disparity)
+
+    def disparity(self, earlier: np.ndarray) -> np.ndarray:
+        """What it would be now, had only the camera moved."""
+        return warp(earlier, self.flow) * self._approach
+
+    def blend(self, disparity: np.ndarray, earlier: np.ndarray, memory: float) -> np.ndarray:
+        """Sky stays at 0, and never mixes with a surface."""
+        change = self.disparity(earlier) - disparity
+        tolerance = _DISPARITY_TOLERANCE * disparity + 1e-12
+        return disparity + memory * self.found * np.exp(-np.square((change / tolerance).clip(-9, 9))) * change
 
 
 @dataclass(frozen=True)
-class _Frame:
-    colors: np.ndarray
-    aligned: np.ndarray
-    blended: np.ndarray
-    scaled: np.ndarray
+class _Maps:
+    relative: np.ndarray
     disparity: np.ndarray
 
 
@@ -25,61 +47,90 @@ class TemporalSmoother:
     """Call it with each frame in turn. It keeps one frame, so memory does not grow.
 
     Attributes:
-        shot: The number of cuts so far. A shot's first frame spans [0, 1], and later ones may leave that range.
+        motion: Since the frame before. `None` where the scale starts anew.
     """
 
     def __init__(self) -> None:
-        self.shot = 0
-        self._previous: _Frame | None = None
-        self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+        self.motion: Motion | None = None
+        self._shots, self._scale = ShotDetector(), 1.0
+        # The scale follows the unblended maps: blending smooths, so it would shrink the range frame after frame.
+        self._aligned = self._blended = _Maps(np.empty(0), np.empty(0))
 
-    def __call__(self, image: np.ndarray, depth: np.ndarray, disparity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From an HxWx3 uint8 frame and its own HxW relative depth and disparity to both on the shot's scale."""
-        colors = cv2.resize(image, (_MOTION_SIDE, _MOTION_SIDE), interpolation=cv2.INTER_AREA)
-        previous, self._previous = self._previous, _Frame(colors, depth, depth, disparity, disparity)
-        if previous is None:
-            return depth, disparity
-        flow, found = self._match(colors, previous.colors)
-        if previous.aligned.shape != depth.shape or found.mean() < _CUT_BELOW:
-            self.shot += 1
-            return depth, disparity
+    @property
+    def shot(self) -> int:
+        """The number of cuts so far."""
+        return self._shots.shot
 
-        # As the camera leaves the first view behind, the range follows what is now in view.
-        renewal = float(np.linalg.norm(np.median(flow, (0, 1)))) / _MOTION_SIDE
-        size = depth.shape[::-1]
-        flow = cv2.resize(flow, size) * (np.array(size, np.float32) / _MOTION_SIDE)
-        found = cv2.resize(cv2.erode(found, np.ones((5, 5), np.uint8)), size)
-        # The scale follows the unblended map: blending smooths, so it would shrink the scale frame after frame.
-        aligned = _match_moments(depth, _warp(previous.aligned, flow), found)
-        change = _warp(previous.blended, flow) - aligned
-        aligned += renewal * (depth - aligned)
-        memory = _MEMORY * found * np.exp(-np.square(change / _DEPTH_TOLERANCE))
-        before = _warp(previous.scaled, flow)
-        seen = (found > 0.5) & (disparity > 0) & (before > 0)
-        scaled = disparity * (np.median(before[seen] / disparity[seen]) if seen.any() else 1)
-        smooth = scaled + memory * seen * (_warp(previous.disparity, flow) - scaled)
-        self._previous = _Frame(colors, aligned, aligned + memory * change, scaled, smooth)
-        return self._previous.blended, smooth
+    def __call__(self, image: np.ndarray, relative: np.ndarray, disparity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From an HxWx3 uint8 frame and its own HxW maps to those maps on the shot's scale.
 
-    def _match(self, colors: np.ndarray, previous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where each pixel was, and from 0 to 1 how well it is recognized there."""
+        `relative` spans 0..1 in a shot's first frame, and may leave that range later.
+        """
+        is_lost = self._aligned.relative.shape != relative.shape or not 1 / _SCALE_LIMIT < self._scale < _SCALE_LIMIT
+        motion = self._shots(image, cut=is_lost)
+        self.motion = None if self._shots.in_transition else motion
+        aligned = blended = _Maps(relative, disparity)
+        self._scale = 1.0
+        if motion is not None:
+            carrier = _Carrier(motion, disparity)
+            if self.motion is not None:
+                aligned = self._align(aligned, carrier, motion)
+            change = warp(self._blended.relative, carrier.flow) - aligned.relative
+            memory = _MEMORY * carrier.found * np.exp(-np.square(change / _DEPTH_TOLERANCE))
+            blended = _Maps(
+                aligned.relative + memory * change, carrier.blend(aligned.disparity, self._blended.disparity, _MEMORY)
+            )
+        self._aligned, self._blended = aligned, blended
+        return blended.relative, blended.disparity
 
-        def mismatch(other: np.ndarray) -> np.ndarray:
-            difference = colors - other.astype(np.float32)
-            difference -= np.median(difference[::4, ::4])  # A change of exposure is no change of scene.
-            return cv2.blur(np.abs(difference).mean(2), (5, 5))
-
-        grays = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in (colors, previous)]
-        flow = self._flow.calc(*grays, None)  # type: ignore[call-overload]
-        still, moved = mismatch(previous), mismatch(_warp(previous, flow))
-        is_still = still < moved + 0.5  # Warping by noise would blur the map a little more at each frame.
-        flow[is_still] = 0
-        return flow, np.exp(-np.square(np.where(is_still, still, moved) / _COLOR_TOLERANCE))
+    def _align(self, own: _Maps, carrier: _Carrier, motion: Motion) -> _Maps:
+        relative = _match_moments(own.relative, warp(self._aligned.relative, carrier.flow), carrier.found)
+        # As the camera leaves the first view behind, the 0..1 range follows what is now in view.
+        renewal = min(1.0, float(np.linalg.norm(np.median(motion.flow[_SAMPLE], (0, 1)))) / SIDE)
+        self._scale = _typical_ratio(carrier.disparity(self._aligned.disparity), own.disparity, carrier.found)
+        return _Maps(relative + renewal * (own.relative - relative), own.disparity * self._scale)
 
 
-def _warp(values: np.ndarray, flow: np.ndarray) -> np.ndarray:
-    rows, columns = np.indices(flow.shape[:2], np.float32)
-    return cv2.remap(values, columns + flow[..., 0], rows + flow[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+class MeterSmoother:
+    """Steady meters from measurements that are noisy, or that only some frames have."""
+
+    def __init__(self) -> None:
+        self._metric: np.ndarray | None = None
+        self._factors = np.empty(0)
+
+    @property
+    def is_active(self) -> bool:
+        return self._metric is not None
+
+    def __call__(self, motion: Motion | None, disparity: np.ndarray, measured: np.ndarray | None) -> np.ndarray | None:
+        """Disparity in 1/m, or `None` while the shot has had no measurement.
+
+        Args:
+            motion, disparity: From `TemporalSmoother`, and the latter at any size.
+            measured: This frame's own completed disparity in 1/m, if it has one.
+        """
+        if motion is None or self._metric is None or self._metric.shape != disparity.shape:
+            metric = measured
+        elif measured is not None:
+            metric = _Carrier(motion, disparity).blend(measured, self._metric, _MEASURED_MEMORY)
+        else:
+            # Each surface keeps its own correction while it is followed, and a new one takes the typical correction.
+            carrier, typical = _Carrier(motion, disparity), np.median(self._factors[_SAMPLE])
+            metric = disparity * (typical + (warp(self._factors, carrier.flow) - typical) * np.sqrt(carrier.found))
+        self._metric = metric
+        if metric is not None:
+            is_surface = (metric > 0) & (disparity > 0)
+            self._factors = np.full_like(disparity, _typical_ratio(metric, disparity, np.ones_like(disparity)))
+            np.divide(metric, disparity, out=self._factors, where=is_surface)
+        return metric
+
+
+def _typical_ratio(reference: np.ndarray, disparity: np.ndarray, found: np.ndarray) -> float:
+    """The weighted median of `reference / disparity`, off the sky."""
+    theirs, ours, weights = reference[_SAMPLE], disparity[_SAMPLE], found[_SAMPLE]
+    if not (seen := (theirs > 0) & (ours > 0)).any():
+        return 1.0
+    return float(np.quantile(theirs[seen] / ours[seen], 0.5, weights=weights[seen] + 1e-6, method="inverted_cdf"))
 
 
 def _match_moments(depth: np.ndarray, reference: np.ndarray, found: np.ndarray) -> np.ndarray:

@@ -1,0 +1,149 @@
+"""A video's frames as a player shows them: upright, with square pixels, and in the standard range."""
+
+import errno
+import os
+from collections.abc import Generator
+from fractions import Fraction
+from time import monotonic
+from typing import IO
+
+import av
+import numpy as np
+from PIL import Image
+
+from apdepth.errors import InputError
+from apdepth.io.hdr import HLG, PQ, tone_map
+from apdepth.io.images import MAX_PIXELS, DecodedImage
+from apdepth.io.orientation import upright
+from apdepth.io.pixels import white_level
+
+_NETWORK_PROTOCOLS = "http,https,tls,tcp,udp,rtp,rtmp,rtmps,srt,crypto"
+_NETWORK_SECONDS = 10.0
+_CUT_SHORT = "it is cut short{}. Copy it again, or limit the seconds (max_seconds) to the part that is there."
+
+
+class VideoDecoder:
+    """One video, from an open file or an address. `name` is for messages."""
+
+    def __init__(self, source: IO[bytes] | str, name: str) -> None:
+        self.name, self.orientation = name, 1
+        self._file = None if isinstance(source, str) else source
+        # A playlist could otherwise make FFmpeg read other files.
+        options = {"protocol_whitelist": "none" if self._file else _NETWORK_PROTOCOLS}
+        timeout = None if self._file else _NETWORK_SECONDS
+        try:
+            self._container = av.open(source, "r", options=options, timeout=timeout, metadata_errors="ignore")
+        except (av.FFmpegError, OSError) as error:
+            if isinstance(error, MemoryError):
+                raise
+            cause = "it is damaged, cut short or not a video" if self._file else "no video comes from there"
+            raise self._error(f"{cause} ({error.strerror})") from None  # FFmpeg's message has the password.
+        streams = [s for s in self._container.streams.video if av.stream.Disposition.attached_pic not in s.disposition]
+        if not streams or streams[0].codec_context is None:
+            self.close()
+            raise self._error("its codec is unknown" if streams else "it is cut short, or has no video stream")
+        self._stream = streams[0]
+        self.rate = Fraction(self._stream.guessed_rate or 30)
+        self._aspect = self._stream.sample_aspect_ratio or 1
+        self._kind, seconds = self._container.format.name, (self._container.duration or 0) / av.time_base
+        self.length = self._stream.frames or round(seconds * self.rate) or None
+        has_size = (self._container.size or 0) > 0 and self._kind not in ("hls", "dash")  # Theirs is a playlist's.
+        self.is_live = not (self._file or seconds or has_size)
+
+    def close(self) -> None:
+        self._container.close()
+
+    def _error(self, cause: str) -> InputError:
+        return InputError(f"cannot read {self.name}: {cause}")
+
+    def require_whole(self) -> None:
+        """Refuse a file whose own structure shows that its end is missing. FFmpeg would just stop there."""
+        if not (self._file and self._file.seekable()):
+            return
+        position, size = self._file.tell(), self._file.seek(0, os.SEEK_END)
+        if "matroska" in self._kind:
+            is_whole = _matroska_end(self._file, size) <= size
+        elif self._kind == "mpegts":
+            is_whole = any(size % packet == 0 for packet in (188, 192, 204))
+        else:
+            is_whole = "mov" not in self._kind or all(
+                entry.pos + entry.size <= size for entry in self._stream.index_entries
+            )
+        self._file.seek(position)
+        if not is_whole:
+            raise self._error(_CUT_SHORT.format(""))
+
+    def frames(self) -> Generator[tuple[av.VideoFrame, float], None, None]:
+        """Each frame with its seconds from the first, which always rise."""
+        stream, period = self._stream, 1 / self.rate
+        count, start, time, last_damaged = 0, None, -period, None
+        try:
+            for count, frame in enumerate(self._container.decode(stream), start=1):
+                if start is None:
+                    self.orientation = _orientation(frame)
+                stamp = None if frame.pts is None else frame.pts * (stream.time_base or period)
+                if self.is_live and self._kind == "mpjpeg":  # It has no clock of its own.
+                    stamp = Fraction(monotonic())
+                if start is None or stamp is None or stamp - start <= time:  # Joined recordings restart their clock.
+                    start = (stamp or 0) - (time + period)
+                time = (stamp or 0) - start
+                last_damaged = count if frame.is_corrupt else last_damaged
+                yield frame, float(time)
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise
+            if self.is_live and count and error.errno == errno.EIO:  # The sender has closed the connection.
+                return
+            cause = "it is damaged" if self._file else "the stream broke off"
+            raise self._error(f"{cause} after frame {count} ({error.strerror})") from None
+        promised = (stream.duration or 0) * (stream.time_base or 0)
+        is_short = count < stream.frames and time + period < 0.95 * promised
+        # Frames are shown in another order than they are stored in, so the last stored one is among the last few.
+        ends_damaged = self._file and last_damaged is not None and last_damaged > count - 5
+        if count == 0 or is_short or ends_damaged:
+            raise self._error(_CUT_SHORT.format(f", and ends after {count} frames"))
+        self.require_whole()
+
+    def picture(self, frame: av.VideoFrame) -> DecodedImage:
+        width = max(1, round(frame.width * self._aspect))
+        if width * frame.height > MAX_PIXELS:
+            raise self._error(f"its frames of {width}x{frame.height} are past the limit of {MAX_PIXELS:,} pixels")
+        is_hdr = frame.color_trc in (PQ, HLG)
+        has_sensor_bits = frame.format.name.startswith(("gray16", "rgb48", "gbrp16")) and not is_hdr
+        if frame.format.name.startswith("gray16") and has_sensor_bits:
+            pixels = frame.to_ndarray(format="gray16le", width=width)
+        else:
+            pixels = frame.to_ndarray(format="rgb48le" if is_hdr or has_sensor_bits else "rgb24", width=width)
+        if is_hdr:
+            pixels = tone_map(pixels, frame.color_trc, frame.color_primaries != 1)
+        pixels = upright(pixels, self.orientation)
+        if has_sensor_bits:
+            return DecodedImage(pixels, white_level(pixels), self.orientation)
+        return DecodedImage(Image.fromarray(pixels), orientation=self.orientation)
+
+
+def _orientation(frame: av.VideoFrame) -> int:
+    """The display matrix as an EXIF orientation. It shows the pixel (x, y) at (ax + cy, bx + dy)."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return 1
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    if abs(a) >= abs(b):
+        return {(False, False): 1, (True, False): 2, (True, True): 3, (False, True): 4}[a < 0, d < 0]
+    return {(False, False): 5, (True, False): 6, (True, True): 7, (False, True): 8}[c < 0, b < 0]
+
+
+def _matroska_end(file: IO[bytes], size: int) -> int:
+    """Where the last element claims to end. A recorder leaves sizes open, and such elements are entered."""
+    position = 0
+    while position < size:
+        file.seek(position)
+        head = file.read(12).ljust(12, b"\x80")
+        id_bytes = 9 - head[0].bit_length()
+        if id_bytes > 4 or not head[id_bytes]:  # Padding, or damage that is the decoder's to judge.
+            return position
+        size_bytes = 9 - head[id_bytes].bit_length()
+        unknown = (1 << 7 * size_bytes) - 1
+        content = int.from_bytes(head[id_bytes : id_bytes + size_bytes]) & unknown
+        position += id_bytes + size_bytes + (0 if content == unknown else content)
+    return position

@@ -1,0 +1,107 @@
+"""The files of a depth video: a color clip, numbered sequences, a gray clip and a record."""
+
+import json
+from collections.abc import Iterable
+from contextlib import ExitStack
+from fractions import Fraction
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from apdepth.geometry.maps import quantiles
+from apdepth.io.background import in_background
+from apdepth.io.color import colorize
+from apdepth.io.png import encode_png
+from apdepth.io.video_writing import video_writer
+from apdepth.results.depth_map import DepthMap
+from apdepth.results.outputs import Outputs
+
+COLOR_RANGE = (-0.1, 1.1)
+"""A little wider than a shot's first frame, for what comes nearer or goes farther."""
+MEANING = "relative depth, larger is farther, with one unknown scale and shift for each shot"
+_GRAY_MEANING = "inverse depth, stretched to the full range over each shot: black far, white near"
+
+
+class _Written(NamedTuple):
+    """What is kept of a frame."""
+
+    time: float
+    shot: int
+    unit: str
+    depth_range: tuple[float, ...]
+    disparity_levels: tuple[float, ...]
+    """The far end, the near end, and the maximum."""
+
+
+def video_paths(name: str, outputs: Outputs) -> list[str]:
+    """The files and folders that `VideoFiles` writes. The first is the color clip."""
+    gray = [f"{name}_disparity.mp4"] if "disparity" in outputs.names else []
+    return [f"{name}_depth.mp4", f"{name}_depth.json", *gray, *(f"{name}_{output}" for output in outputs.names)]
+
+
+class VideoFiles(ExitStack):
+    """Writes `video_paths` into `folder`, whose names start with `name`. Call `add`, and then `finish`."""
+
+    def __init__(self, folder: Path, name: str, outputs: Outputs, rate: Fraction) -> None:
+        super().__init__()
+        self._prefix, self._outputs, self._rate = folder / name, outputs, rate
+        self._suffixes = {output: path.suffix for output, path in outputs.paths(name).items()}
+        self.frames: list[_Written] = []
+        for output in outputs.names:
+            Path(f"{self._prefix}_{output}").mkdir()
+        self._add_color = self.enter_context(video_writer(Path(f"{self._prefix}_depth.mp4"), rate, MEANING))
+
+    def _path(self, output: str, index: int) -> Path:
+        return Path(f"{self._prefix}_{output}", f"{index:06}{self._suffixes[output]}")
+
+    def _encode(self, result: DepthMap) -> tuple[Image.Image, dict[str, bytes], _Written]:
+        names = [name for name in self._outputs.names if name != "depth_m" or result.unit == "m"]
+        levels: tuple[float, ...] = ()
+        if "disparity" in names:  # Each frame is stored whole for now, since the shot's range is not known yet.
+            levels = tuple(quantiles(result.disparity[(result.depth > 0) | result.sky], [0.001, 0.999, 1]))
+            result.disparity_range = (0, levels[2])
+        contents = {name: self._outputs.encode(result, name) for name in names}
+        written = _Written(
+            result.time or 0, result.shot or 0, result.unit, result.range if result.unit == "m" else (), levels
+        )
+        return colorize(result.relative, *COLOR_RANGE, self._outputs.color_map), contents, written
+
+    def add(self, results: Iterable[DepthMap]) -> None:
+        for picture, contents, written in in_background(self._encode, results):
+            for output, content in contents.items():
+                self._path(output, len(self.frames)).write_bytes(content)
+            self._add_color(picture, written.time)
+            self.frames.append(written)
+
+    def finish(self) -> None:
+        if "disparity" in self._outputs.names:
+            self._stretch_disparity()
+        frames = self.frames
+        starts = [index for index, frame in enumerate(frames) if not index or frame.shot != frames[index - 1].shot]
+        record = {"values": MEANING, "frames": len(frames), "shot_starts": starts, "colour_range": COLOR_RANGE}
+        if ranges := [frame.depth_range for frame in frames if frame.unit == "m"]:
+            record["frames_in_meters"] = len(ranges)
+            known = np.array([ends for ends in ranges if ends[1] > 0] or [(0, 0)])
+            record["range_m"] = [float(np.quantile(known[:, 0], 0.02)), float(np.quantile(known[:, 1], 0.98))]
+        record["seconds"] = [round(frame.time, 6) for frame in frames]
+        lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in record.items())
+        Path(f"{self._prefix}_depth.json").write_text(f"{{\n{lines}\n}}\n")
+
+    def _stretch_disparity(self) -> None:
+        with video_writer(Path(f"{self._prefix}_disparity.mp4"), self._rate, _GRAY_MEANING) as add_gray:
+            for _, group in groupby(enumerate(self.frames), lambda item: (item[1].shot, item[1].unit)):
+                shot = dict(group)
+                levels = np.array([frame.disparity_levels for frame in shot.values()])
+                levels = levels[levels[:, 2] > 0] if levels.any() else levels  # A blank frame has no range.
+                # A hand that passes the lens is not to darken the whole shot.
+                black, white = float(np.quantile(levels[:, 0], 0.02)), float(np.quantile(levels[:, 1], 0.98))
+                for index, frame in shot.items():
+                    path = self._path("disparity", index)
+                    with Image.open(path) as stored:
+                        disparity = np.asarray(stored, np.float32) * (frame.disparity_levels[2] / 65535)
+                    values = (((disparity - black) / ((white - black) or 1)).clip(0, 1) * 65535).astype(np.uint16)
+                    path.write_bytes(encode_png(Image.fromarray(values), _GRAY_MEANING))
+                    add_gray(Image.fromarray((values >> 8).astype(np.uint8)), frame.time)

@@ -1,0 +1,121 @@
+import cv2
+import numpy as np
+import pytest
+
+from apdepth.mono.shots import ShotDetector
+from apdepth.mono.temporal_smoothing import MeterSmoother, TemporalSmoother
+from tests.clips import corridor, photo
+
+ROOM, CAT, CUP = photo("motorcycle"), photo("cat"), photo("coffee")
+FLOOR = np.linspace(1, 0.3, 120, dtype=np.float32)[:, None].repeat(160, 1)
+
+
+def predicted(depth, rng=None):
+    """Relative depth and disparity as a model gives them: each frame on a scale of its own, and noisy."""
+    disparity = 1 / (1 + 2 * depth)
+    if rng:
+        disparity = disparity * rng.uniform(0.7, 1.4) * rng.normal(1, 0.01, depth.shape)
+        depth = depth * rng.uniform(0.8, 1.2) + rng.normal(0, 0.05) + rng.normal(0, 0.005, depth.shape)
+    return depth.astype(np.float32), disparity.astype(np.float32)
+
+
+def filmed(frames, noise=1.0):
+    rng = np.random.default_rng(0)
+    return [(frame + rng.normal(0, noise, frame.shape)).clip(0, 255).astype(np.uint8) for frame in frames]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_background_is_steady_and_a_mover_leaves_no_ghost(seed):
+    rng, smoother, results = np.random.default_rng(seed), TemporalSmoother(), []
+    for index in range(12):
+        image, depth, box = ROOM.copy(), FLOOR.copy(), np.s_[50:90, 7 * index : 7 * index + 30]
+        image[box], depth[box] = CAT[40:80, 60:90], 0
+        results.append(smoother(image, *predicted(depth, index and rng)))
+        assert np.abs(np.subtract(results[-1], predicted(depth))).max() < 0.05
+    assert smoother.shot == 0
+    assert np.abs(np.diff(results, axis=0))[..., :40, :].mean() < 0.0015
+
+
+def test_a_long_shot_keeps_its_scale_and_a_cut_restarts_it():
+    rng, smoother = np.random.default_rng(0), TemporalSmoother()
+    for index, image in enumerate(filmed([ROOM] * 40, 2)):
+        result = smoother(image, *predicted(FLOOR, index and rng))
+    assert np.abs(np.subtract(result, predicted(FLOOR))).mean() < 0.005
+    assert np.array_equal(smoother(CAT, *predicted(1 - FLOOR)), predicted(1 - FLOOR))
+    assert smoother.shot == 1
+
+
+def test_sky_stays_at_zero_and_no_surface_fades_into_it():
+    smoother, (relative, disparity) = TemporalSmoother(), predicted(FLOOR)
+    for rows in (30, 20, 40):
+        own = disparity * (np.arange(120) >= rows)[:, None]
+        np.testing.assert_allclose(smoother(ROOM, relative, own)[1], own, atol=1e-3)
+
+
+@pytest.mark.parametrize(("forward", "turn"), [(0.1, 0), (0, 0.015), (-0.08, 0.01)])
+def test_the_scale_holds_while_the_camera_travels(forward, turn):
+    smoother = TemporalSmoother()
+    for index in range(16):
+        image, depth = corridor(forward * index, turn * index)
+        nearest = depth.min() if index else 1
+        _, disparity = smoother(image, depth / depth.max(), nearest / depth * (1 + index % 3))
+    assert smoother.shot == 0
+    assert np.median(disparity * depth) == pytest.approx(1, abs=0.04)
+
+
+def mixed(first, second, length):
+    return [
+        first + share * (second - first.astype(float)) for share in np.clip((np.arange(length + 10) - 2) / length, 0, 1)
+    ]
+
+
+TRANSITIONS = {
+    "dissolve": mixed(ROOM, CAT, 16),
+    "quick dissolve": mixed(CUP, ROOM, 6),
+    "dissolve of two pans": [np.roll(frame, index, 1) for index, frame in enumerate(mixed(CAT, CUP, 12))],
+    "fade in": mixed(0 * ROOM, ROOM, 16),
+    "fade from white": mixed(0 * ROOM + 255, ROOM, 12),
+    "dark cut": [0.06 * ROOM] * 3 + [0.06 * CAT] * 3,
+    "letterboxed cut": [cv2.copyMakeBorder(one, 70, 70, 0, 0, cv2.BORDER_CONSTANT) for one in (ROOM, ROOM, CAT, CAT)],
+}
+
+
+@pytest.mark.parametrize("name", TRANSITIONS)
+def test_a_transition_starts_a_new_range(name):
+    smoother, frames = TemporalSmoother(), filmed(TRANSITIONS[name], 0.5)
+    for frame in frames:
+        # The prediction follows the picture, and spans 0..1 in every frame.
+        levels = cv2.blur(cv2.resize(frame[..., 1], (160, 120)), (31, 31)).astype(np.float32) + FLOOR
+        own = predicted((levels - levels.min()) / np.ptp(levels))
+        result = smoother(frame, *own)
+    assert smoother.shot == 1
+    assert np.abs(np.subtract(result, own)).mean() < 0.03
+
+
+@pytest.mark.parametrize(
+    "frames",
+    [
+        [ROOM[:, left : left + 110] for left in range(0, 48, 4)],
+        [ROOM * (0.8 + 0.3 * np.sin(index / 2)) for index in range(12)],
+        [0.06 * ROOM] * 8,
+        [0.0 * ROOM + 8] * 8,
+    ],
+    ids=["pan", "exposure", "dark", "lens cap"],
+)
+def test_these_are_one_shot(frames):
+    shots = ShotDetector()
+    for frame in filmed(frames):
+        shots(frame)
+    assert shots.shot == 0
+
+
+def test_meters_are_steadier_than_their_measurements_and_last_until_a_cut():
+    rng, smoother, meters = np.random.default_rng(0), TemporalSmoother(), MeterSmoother()
+    truth, scales = predicted(FLOOR)[1] / 3, []
+    for index in range(14):
+        _, disparity = smoother(ROOM, *predicted(FLOOR, rng))
+        measured = truth * (1 + 0.02 * (-1) ** index) if index < 10 else None
+        scales.append(np.median(meters(smoother.motion, disparity, measured) / truth))
+    assert np.abs(np.array(scales[4:]) - 1).max() < 0.012
+    _, disparity = smoother(CAT, *predicted(FLOOR))
+    assert meters(smoother.motion, disparity, None) is None
