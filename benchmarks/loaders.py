@@ -18,7 +18,7 @@ from apdepth.data import load_depth_dataset
 from apdepth.geometry.crops import crop_mask
 from benchmarks.timing import interleave
 
-PHOTOS, READS = Path(__file__).parents[1] / "examples", 40
+PHOTOS = Path(__file__).parents[1] / "examples"
 
 
 def write_samples(folder: Path, count: int) -> list[tuple[str, str]]:
@@ -48,10 +48,12 @@ def plain_read(archive: tarfile.TarFile, pair: tuple[str, str]) -> tuple[np.ndar
     return image, depth, (depth > 1e-3) & (depth < 10) & crop_mask("nyu_eigen", depth.shape)
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=50_000)
-    options = parser.parse_args()
+    parser.add_argument("--reads", type=int, default=40, help="random rows to read")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args(arguments)
     warnings.filterwarnings("ignore", ".*samples of NYU")
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -64,21 +66,21 @@ def main() -> None:
             "metadata.jsonl": partial(load_depth_dataset, folder / "described"),
         }
         print(f"Opening {options.samples} samples")
-        for name, timing in interleave(openers, repeats=3, warmups=0).items():
+        for name, timing in interleave(openers, repeats=options.repeats, warmups=0).items():
             print(f"  {name:28} {timing}")
 
         dataset = openers["a published layout, tar"]()
         print(f"The index holds {dataset.data.nbytes / 1e6:.0f} MB")
-        chosen = np.random.default_rng(0).integers(len(dataset), size=READS).tolist()
+        chosen = np.random.default_rng(0).integers(len(dataset), size=options.reads).tolist()
         with tarfile.open(folder / "files.tar") as archive:
             ours = dataset[0]
             np.testing.assert_equal(plain_read(archive, pairs[0]), (ours["image"], ours["depth"], ours["valid"]))
             readers = {
-                "apdepth": lambda: [dataset[index]["id"] for index in chosen],
+                "apdepth": lambda: [len(dataset[index]) for index in chosen],
                 "tarfile and Pillow": lambda: [len(plain_read(archive, pairs[index])) for index in chosen],
             }
-            timings = interleave(readers)
-        print(f"Reading {READS} random 640x480 samples from the tar")
+            timings = interleave(readers, repeats=options.repeats)
+        print(f"Reading {options.reads} random 640x480 samples from the tar")
         for name, timing in timings.items():
             print(f"  {name:28} {timing}  {timing.median / timings['apdepth'].median:.1f}x")
 

@@ -39,7 +39,7 @@ def locate_files(root: Root, samples: Sequence[Sample], task: Task) -> list[Samp
     missing = []
 
     def locate(name: str) -> FileSpan | None:
-        if (span := root.locate(name)) is None:
+        if (span := root.locate_loosely(name)) is None:
             missing.append(name)
         return span
 

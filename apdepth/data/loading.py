@@ -11,11 +11,11 @@ from datasets import Dataset
 from apdepth.data.depth_rows import DEPTH, NYU_SOURCES
 from apdepth.data.index import build_dataset, locate_files, with_names
 from apdepth.data.matching import match_names
-from apdepth.data.metadata import is_metadata, metadata_file, read_metadata
+from apdepth.data.metadata import is_metadata, keyword, metadata_file, read_metadata
 from apdepth.data.rigs import add_cameras
 from apdepth.data.sources import SOURCES
 from apdepth.data.sources.source import Source
-from apdepth.data.splits import listed_lines, listed_samples, official_samples, positions_of, split_header
+from apdepth.data.splits import listed_samples, official_samples, positions_of, read_split_list
 from apdepth.data.stereo_rows import STEREO
 from apdepth.data.stored import holds_columns, load_split, stored_samples, stream_rows
 from apdepth.data.task import Sample, Task
@@ -92,7 +92,7 @@ def _folder_samples(root: Root, split: str | None, task: Task) -> list[Sample]:
             return match_names(root, names, task)
         metadata = metadata_file(root, nested[0])
     samples = _described_samples(root, str(metadata), task)
-    return [sample for sample in samples if not split or names or split.lower() == sample.get("split")]
+    return [sample for sample in samples if not split or names or keyword(split) == sample.get("split")]
 
 
 def _open_files(
@@ -104,13 +104,15 @@ def _open_files(
         samples = _folder_samples(root, split, task)
         _require_one_split(root, {sample["split"] for sample in samples if "split" in sample})
         return samples
-    header, lines = split_header(listed_lines(split_list), task)
+    header, lines = read_split_list(split_list, task)
     names_files = f"{task.required[1]}_file" in header if header else max(len(paths) for _, paths in lines) > 1
     if names_files and (source or not metadata_file(root)):
         if unused := [name for name in header or () if name and name != "id" and not name.endswith("_file")]:
             raise InputError(f"{split_list} has a column {unused[0]}, which a list cannot. Name it metadata.csv.")
         columns = source.list_columns if source else [f"{role}_file" for role in task.roles[:3]]
         samples = listed_samples(split_list, lines, header or columns)
+        if absent := [role for role in task.required if f"{role}_file" not in samples[0]]:
+            raise InputError(f"{split_list} has a header, but no {absent[0]} files under it")
         # Marigold's Hypersim lists are relative to the folder of their split.
         if split and not root.locate(samples[0][task.main_file]) and root.locate(f"{split}/{lines[0][1][0]}"):
             return [{column: f"{split}/{path}" for column, path in sample.items()} for sample in samples]
@@ -125,14 +127,14 @@ def _open_files(
 
 
 def _listed(samples: Sequence[Sample], split_list: Path, task: Task) -> list[int]:
-    header, lines = split_header(listed_lines(split_list), task)
+    header, lines = read_split_list(split_list, task)
     column = header.index(task.main_file if task.main_file in header else "id") if header else 0
     names = [(sample["id"], sample["image_path"], sample[task.main_file]) for sample in samples]
     return positions_of([paths[min(column, len(paths) - 1)] for _, paths in lines], names, split_list)
 
 
 def _from_sources(samples: Sequence[Sample], wanted: set[str], location: Location) -> list[int]:
-    sources = [sample["source"].lower() for sample in samples]
+    sources = [keyword(sample["source"]) for sample in samples]
     if wanted and (absent := sorted(wanted.difference(sources))):
         raise InputError(f"{location} has the sources {', '.join(dict.fromkeys(sources))}, not {', '.join(absent)}")
     return [position for position, source in enumerate(sources) if not wanted or source in wanted]
@@ -163,7 +165,7 @@ def load_task_dataset(
     path = Path(location).expanduser()
     published = None if source is None else find_source(source, task)
     list_path = None if split_list is None else Path(split_list).expanduser()
-    wanted = {name.lower() for name in ([only_sources] if isinstance(only_sources, str) else only_sources or ())}
+    wanted = {keyword(name) for name in ([only_sources] if isinstance(only_sources, str) else only_sources or ())}
     constants: Sample = {
         "source": source or _own_source_name(path),
         task.scale: None if scale is None else parse_scale(scale),

@@ -3,6 +3,7 @@
 import math
 import posixpath
 import re
+import unicodedata
 from difflib import get_close_matches
 from functools import cache
 from typing import Any
@@ -39,6 +40,12 @@ def metadata_file(root: Root, folder: str = "") -> str | None:
 
 def is_metadata(name: str) -> bool:
     return bool(_METADATA_NAME.fullmatch(name.rpartition("/")[2]))
+
+
+@cache
+def keyword(text: str) -> str:
+    """A source or split, which a stray period or another letter case must not divide in two."""
+    return unicodedata.normalize("NFKC", text).strip(" .,;:").lower()
 
 
 @cache
@@ -117,7 +124,7 @@ def _value(field: str, value: Any, unit: str | None, task: Task) -> Any:
         return _TRUTH[text.lower()]
     if field.endswith("_file"):
         return clean_path(text)
-    return text if field == "id" else text.lower()  # The letter case of a source or split must not divide it.
+    return text if field == "id" else keyword(text)
 
 
 def _to_sample(record: Record, task: Task) -> Sample:

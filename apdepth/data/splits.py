@@ -16,6 +16,7 @@ from apdepth.errors import InputError, some_of
 from apdepth.io.atomic import atomic_file
 from apdepth.io.images import IMAGE_SUFFIXES
 from apdepth.io.lists import read_list
+from apdepth.io.pairing import folded_name
 from apdepth.io.roots import Root
 
 Lines = list[tuple[int, list[str]]]
@@ -31,13 +32,16 @@ def listed_lines(split_list: Path) -> Lines:
     return lines
 
 
-def split_header(lines: Lines, task: Task) -> tuple[list[str] | None, Lines]:
+def read_split_list(split_list: Path, task: Task) -> tuple[list[str] | None, Lines]:
     """The columns that a header names, if there is one, and the lines below it. A title may stand above it."""
+    lines = listed_lines(split_list)
     for position, (_, cells) in enumerate(lines[:10]):
         keys = cells[0].split() if len(cells) == 1 and not field_of(cells[0], task)[0] else cells
         columns = [field_of(key, task)[0] or "" for key in keys]
         if task.main_file in columns or "id" in columns:
-            return columns, [line for line in lines[position + 1 :] if line[1] != cells]
+            if not (below := [line for line in lines[position + 1 :] if line[1] != cells]):
+                raise InputError(f"{split_list} lists no samples")
+            return columns, below
         if any(posixpath.splitext(cell)[1].lower() in IMAGE_SUFFIXES for cell in cells):
             break
     return None, lines
@@ -45,7 +49,7 @@ def split_header(lines: Lines, task: Task) -> tuple[list[str] | None, Lines]:
 
 def listed_samples(split_list: Path, lines: Lines, columns: Sequence[str]) -> list[Sample]:
     """The samples of a list that names each one's files, in the order of `columns`."""
-    expected = min(max(len(paths) for _, paths in lines), len(columns))
+    expected = min(max(2, *(len(paths) for _, paths in lines)), len(columns))
     for number, paths in lines:
         if len(paths) < expected:
             raise InputError(f"{split_list}, line {number}: {expected} paths were expected, not {' '.join(paths)!r}")
@@ -54,8 +58,13 @@ def listed_samples(split_list: Path, lines: Lines, columns: Sequence[str]) -> li
 
 def positions_of(wanted: Sequence[str], names: Sequence[Sequence[object]], split_list: Path) -> list[int]:
     """Where each wanted sample stands in `names`, which holds every sample's id and image path."""
-    positions = {name: position for position, aliases in enumerate(names) for name in aliases}
-    wanted = [name if name in positions else name.split()[0] for name in wanted]  # A label may follow an id.
+    exact = {name: position for position, aliases in enumerate(names) for name in aliases}
+    loose = {folded_name(name): position for name, position in exact.items() if isinstance(name, str)}
+    positions = {}
+    for name in wanted:  # A label may follow an id.
+        spellings = (exact.get(name), loose.get(folded_name(name)), exact.get(name.split()[0]))
+        if found := [position for position in spellings if position is not None]:
+            positions[name] = found[0]
     if unknown := [name for name in wanted if name not in positions]:
         raise InputError(f"{split_list} names {len(unknown)} sample(s) that the data does not have: {some_of(unknown)}")
     chosen = [positions[name] for name in wanted]

@@ -32,9 +32,9 @@ def word_pattern(words: Iterable[str]) -> str:
     return "|".join(rf"{word}(?!\d)" if word[-1].isdigit() else word for word in longest_first if "image_" not in word)
 
 
-def _folded(name: str) -> str:
+def folded_name(name: object) -> str:
     """Many file systems ignore letter case, and how an accent is composed."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFC", str(name)).casefold()
 
 
 def _without_words(words: set[str]) -> Callable[[str], str]:
@@ -46,7 +46,7 @@ def _without_words(words: set[str]) -> Callable[[str], str]:
         return _SEPARATORS.sub("_", pattern.sub("_", part)).strip("_")
 
     def without_words(name: str) -> str:
-        *folders, stem = _folded(posixpath.splitext(name)[0]).split("/")
+        *folders, stem = folded_name(posixpath.splitext(name)[0]).split("/")
         return "/".join([*filter(None, (strip(folder) for folder in folders if folder not in words)), strip(stem)])
 
     return cache(without_words)
@@ -73,7 +73,7 @@ def pair_names(
     without_words = _without_words({word for role in roles for word in ROLE_WORDS[role]})
     keys: list[Callable[[str], object]] = [
         str,
-        lambda name: _folded(posixpath.splitext(name)[0]),
+        lambda name: folded_name(posixpath.splitext(name)[0]),
         without_words,
         lambda name: (without_words(name), posixpath.splitext(name)[1].lower()),
     ]

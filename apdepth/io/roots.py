@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apdepth.errors import InputError
+from apdepth.io.pairing import folded_name
 from apdepth.io.tars import index_tar
 
 
@@ -115,11 +116,23 @@ class Root:
         entries = os.scandir(self.path / folder) if (self.path / folder).is_dir() else ()
         return sorted(posixpath.join(folder, entry.name) for entry in entries if not entry.is_dir())
 
+    @cached_property
+    def _spellings(self) -> dict[str, str | None]:
+        spellings: dict[str, str | None] = {}
+        for name in self.names:
+            key = folded_name(name)
+            spellings[key] = None if key in spellings else name
+        return spellings
+
     def locate(self, name: str) -> FileSpan | None:
         if self._members is None:
             return file_span(posixpath.join(str(self), name))
         found = self._members.get(name := posixpath.normpath(name))
         return FileSpan(str(self), name, *found, self._modified) if found else None
+
+    def locate_loosely(self, name: str) -> FileSpan | None:
+        """Also in the one other letter case, or form of an accent, that Windows or macOS would take for this name."""
+        return self.locate(name) or (self.locate(other) if (other := self._spellings.get(folded_name(name))) else None)
 
     def open(self, name: str) -> NamedBytes:
         if (span := self.locate(name)) is None:

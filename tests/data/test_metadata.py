@@ -22,6 +22,7 @@ CLEAN = f"file_name,depth_file_name,depth_scale,split\n{ROWS}"
     ("name", "text"),
     [
         ("metadata.csv", CLEAN),
+        ("metadata.csv", CLEAN.replace("val", "Val.").replace("b_depth.png", "B_depth.PNG")),
         ("Metadata.CSV", "\ufeff" + CLEAN.replace(",", ";").replace("256", "256,0").replace("\n", "\r\n")),
         (
             "metadata.tsv",
@@ -109,10 +110,18 @@ def test_a_rigs_numbers_are_read_with_their_units(tmp_path, fields, expected):
         "living room/b.png living room/b_depth.png",
         "Held out in May\nDepth;Image\nliving room/b_depth.png;living room/b.png\n",
         "image depth\nliving room/b.png\tliving room/b_depth.png\n",
-        "id\nliving room/b",
+        "id\nLiving Room/b",
     ],
 )
 def test_a_list_may_have_a_header_and_spaces_in_its_names(folder, tmp_path, text):
     (row,) = load_depth_dataset(folder, split_list=save(tmp_path / "list.txt", text), depth_scale=256)
     assert row["id"] == "living room/b"
     np.testing.assert_array_equal(row["depth"], meters())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("image,depth", "no samples"), ("image,depth\na.png,", "line 2: 2 paths")]
+)
+def test_a_list_without_its_files_is_refused(folder, tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        load_depth_dataset(folder, split_list=save(tmp_path / "list.txt", text))
