@@ -9,6 +9,7 @@ _HOMES = {
     "main": "apdepth.cli",
     "Calibration": "apdepth.calibration",
     "read_calibration": "apdepth.calibration",
+    "calibrate": "apdepth.calibration.fitting",
     "InputError": "apdepth.errors",
     "Comparison": "apdepth.evaluation.comparison",
     "evaluate": "apdepth.evaluation.evaluating",
@@ -50,6 +51,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from apdepth.calibration import Calibration as Calibration
     from apdepth.calibration import read_calibration as read_calibration
+    from apdepth.calibration.fitting import calibrate as calibrate
     from apdepth.cli import main as main
     from apdepth.errors import InputError as InputError
     from apdepth.evaluation.comparison import Comparison as Comparison

@@ -14,13 +14,13 @@ from apdepth.calibration.reading import SUFFIXES, CalibrationSource
 from apdepth.errors import InputError
 from apdepth.inference.pairs import StereoMatcher, StereoModelSource, fill_model_for, stereo_model_for
 from apdepth.io.outputs import write_output
+from apdepth.io.photo_pairs import find_pairs
 from apdepth.io.photo_search import Photo, find_photos
 from apdepth.io.units import describe_range
 from apdepth.results.folder import OutputFolder
 from apdepth.results.folder_identity import content_digest, model_identity
 from apdepth.results.outputs import Outputs
 from apdepth.stereo.matching import StereoResult
-from apdepth.stereo.pairing import find_pairs
 from apdepth.stereo.result_files import KITTI_LIMIT, file_endings, write_result
 
 if TYPE_CHECKING:

@@ -66,9 +66,9 @@ class StereoMatcher(PairMatcher):
         if fill and not options.get("occlusion", True):
             raise InputError("filling needs the occlusion mask, so do not turn that off")
         super().__init__(stereo_model_for(model), calibration, **options)
-        self.fill_model = fill_model_for(fill)
-        if self.fill_model:
-            self._fill = partial(_fill, self.fill_model)
+        self.fill = fill_model_for(fill)
+        if self.fill:
+            self._fill = partial(_fill, self.fill)
 
 
 def predict_stereo(

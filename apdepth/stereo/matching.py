@@ -110,7 +110,7 @@ class PairMatcher:
         if views == "raw" and calibration is None:
             raise InputError("raw views need their rig's calibration")
         self.model, self.occlusion, self.check = model, occlusion, check
-        self.max_disparity, self.layout = max_disparity, layout
+        self.max_disparity, self.layout, self.views = max_disparity, layout, views
         self.calibration = None if calibration is None else read_calibration(calibration)
         self._rectifier = self.calibration and PairRectifier(self.calibration, views)
         self._checked_frames, self._reach = 0, 0.0
@@ -121,21 +121,29 @@ class PairMatcher:
         """One pair, which is checked by itself."""
         return self._match(*self._load(left, right, self.layout)[:3], check=self.check, survey=True)
 
-    def __call__(self, left: ImageSource, right: ImageSource | None = None) -> StereoResult:
-        """The next frame of a stream. Only the first that shows something is checked."""
-        *views, orientation, self.layout = self._load(left, right, self.layout)
-        if not self._checked_frames and np.asarray(views[0].reduce(4).convert("L")).std() < 4:
-            return self._blank(views[0])
+    def __call__(self, left: ImageSource, right: ImageSource | None = None, orientation: int = 1) -> StereoResult:
+        """The next frame of a stream. Only the first that shows something is checked.
+
+        Args:
+            orientation: The EXIF orientation by which the caller has turned two views upright.
+        """
+        left, right, own_orientation, self.layout = self._load(left, right, self.layout)
+        orientation = own_orientation if self.layout or orientation == 1 else orientation
+        if not self._checked_frames and np.asarray(left.reduce(4).convert("L")).std() < 4:
+            return self._blank(left, orientation)
         check = self.check and not self._checked_frames
-        result = self._match(*views, orientation, check, survey=self._checked_frames % _FRAMES_PER_SURVEY == 0)
+        result = self._match(left, right, orientation, check, survey=self._checked_frames % _FRAMES_PER_SURVEY == 0)
         self._checked_frames += 1
         return result
 
-    def _blank(self, left: Image.Image) -> StereoResult:
+    def _blank(self, left: Image.Image, orientation: int) -> StereoResult:
         """A camera's first frames are often black. They say nothing of depth, nor of the rig."""
         zeros = np.zeros(left.size[::-1], np.float32)
         if calibration := self.calibration:
-            _, _, calibration = PairRectifier(calibration, "rectified" if calibration.stereo else "raw")(left, left)
+            is_rectified = calibration.for_image(left.size, orientation).stereo
+            _, _, calibration = PairRectifier(calibration, "rectified" if is_rectified else "raw")(
+                left, left, orientation
+            )
         return StereoResult(zeros, zeros == 0, zeros, left, calibration, outside=zeros == 0)
 
     @staticmethod

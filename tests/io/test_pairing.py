@@ -4,8 +4,8 @@ import pytest
 
 from apdepth.data import load_stereo_dataset
 from apdepth.io.pairing import pair_names, pair_times, timestamp_of
+from apdepth.io.photo_pairs import find_pairs
 from apdepth.io.roots import walk_files
-from apdepth.stereo.pairing import find_pairs
 from tests.data.layouts import photo, save
 
 

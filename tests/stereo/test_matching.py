@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from transformers import AutoConfig
 
-from apdepth import load_stereo, match_stereo
+from apdepth import Calibration, load_stereo, match_stereo
 from apdepth.data import load_stereo_dataset
 from apdepth.evaluation.stereo_scores import score_stereo
 from apdepth.geometry.cameras import StereoCamera
@@ -126,6 +126,38 @@ def test_the_survey_passes_any_rectified_pair_and_finds_its_reach(seed):
     survey = survey_pair(left, right.point(lambda value: 0.6 * value + 20))
     assert survey.problem is None and near <= survey.max_disparity <= 1.2 * near + 1
     assert "swapped" in survey_pair(right, left).problem
+
+
+def tiles(period, shift, slant, bricks):
+    y, x = np.mgrid[:240, :480].astype(float)
+    x += shift * (1 + slant * y / 900)
+    across, down = (x + 0.1 * slant * y) / period / (1 + slant * y / 1500), (y - 0.1 * slant * x) / period
+    if bricks:
+        wave = np.minimum(np.sin(2 * np.pi * down), np.sin(np.pi * (across + np.floor(down + 0.25)))) + 0.7
+    else:
+        wave = np.sin(2 * np.pi * across) * np.sin(2 * np.pi * down)
+    return (128 + 90 * np.tanh(4 * wave) + np.random.default_rng(int(shift)).normal(0, 2, x.shape)).astype(np.uint8)
+
+
+@pytest.mark.parametrize(("period", "slant", "bricks"), [(17, 1, False), (17, 0, True), (45, 1, True), (45, 0, False)])
+def test_a_repeating_pattern_does_not_fool_the_survey(period, slant, bricks):
+    left, right = (tiles(period, shift, slant, bricks) for shift in (0, 30.3))
+    assert survey_pair(Image.fromarray(left), Image.fromarray(right)).problem is None
+    for view, other in zip((left, right), card_before_wall(12, 20, (120, 480)), strict=False):
+        view[120:] = other[..., 0]
+    assert survey_pair(Image.fromarray(left), Image.fromarray(right)).problem is None
+    assert "swapped" in survey_pair(Image.fromarray(right), Image.fromarray(left)).problem
+    assert "not rectified" in survey_pair(Image.fromarray(left), Image.fromarray(np.roll(right, 4, 0))).problem
+
+
+def test_a_result_converts_to_a_depth_map():
+    disparity, occluded = np.array([[0, 10, 20]], np.float32), np.array([[False, False, True]])
+    result = StereoResult(disparity, occluded, calibration=Calibration.rectified(700, 0.5).for_image((3, 1)))
+    depth_map = result.to_depth_map()
+    assert (depth_map.unit, depth_map.camera.fx, depth_map.sky.tolist()) == ("m", 700, [[True, False, False]])
+    assert depth_map.depth[0, 1:].tolist() == [35, 17.5] and result.to_depth_map(confirmed_only=True).depth[0, 2] == 0
+    relative = StereoResult(disparity, None).to_depth_map()
+    assert relative.unit == "relative" and relative.depth[0, 1] == 2 * relative.depth[0, 2]
 
 
 def test_without_the_check_any_size_runs_and_a_swapped_pair_is_not_confirmed(model):

@@ -14,16 +14,17 @@ class PhotoPair:
     right: Photo
 
 
-def find_pairs(left: Path, right: Path, output_dir: Path) -> tuple[list[PhotoPair], list[str]]:
+def find_pairs(left: Path, right: Path, output_dir: Path | None = None) -> tuple[list[PhotoPair], list[str]]:
     """The pairs in two files or two folders, and a message for each photo that has no partner."""
-    (lefts, left_problems), (rights, right_problems) = (find_photos([side], [output_dir]) for side in (left, right))
+    outputs = [output_dir] if output_dir else []
+    (lefts, left_problems), (rights, right_problems) = (find_photos([side], outputs) for side in (left, right))
     if not (lefts and rights):
         raise InputError("; ".join(left_problems + right_problems))
     if left.is_dir() != right.is_dir():
         raise InputError(f"give two images or two folders, not one of each: {left} and {right}")
     if not left.is_dir():
         return [PhotoPair(lefts[0], rights[0])], []
-    if len({folder.resolve() for folder in (left, right, output_dir)}) < 3:
+    if len({folder.resolve() for folder in (left, right, *outputs)}) < 2 + len(outputs):
         raise InputError("the left images, the right images and the results each need a folder of their own")
 
     by_left = {photo.path.relative_to(left).as_posix(): photo for photo in lefts}

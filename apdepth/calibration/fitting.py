@@ -1,0 +1,254 @@
+"""Calibrates a stereo rig from photos of a board."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from apdepth.calibration.cameras import Calibration
+from apdepth.errors import InputError, some_of
+from apdepth.extras import require_extra
+from apdepth.io.images import load_images
+from apdepth.io.layouts import split_views
+from apdepth.io.outputs import write_output
+from apdepth.io.photo_pairs import find_pairs
+from apdepth.io.photo_search import find_photos, is_result
+from apdepth.io.units import split_unit, to_meters
+
+require_extra("rig")
+
+import cv2  # noqa: E402
+
+from apdepth.calibration.boards import CharucoBoard, Chessboard, Sighting  # noqa: E402
+from apdepth.calibration.rectification import Rectification  # noqa: E402
+from apdepth.calibration.solving import Solution, covered, solve  # noqa: E402
+
+PathName = str | PathLike[str]
+_FEWEST_PAIRS, _LEAST_TILT, _GOOD_COVERAGE = 5, 10, 0.5
+_MOST_PAIRS = 60
+"""More add little, and the solver's time grows with their cube."""
+_FORMATS = (".yml", ".yaml", ".xml", ".json")
+_SOFTWARE = "apdepth calibrate"
+_PICTURE_WIDTH = 1600
+
+
+def picture_path(path: Path) -> Path:
+    return path.with_name(f"{path.stem}_check.png")
+
+
+def require_writable(path: Path, overwrite: bool) -> None:
+    if path.suffix.lower() not in _FORMATS:
+        raise InputError(f"a calibration is saved as {', '.join(_FORMATS)}, not as {path.name}")
+    picture = picture_path(path)
+    is_foreign = {
+        path: path.exists() and _SOFTWARE.encode() not in path.read_bytes(),
+        picture: picture.exists() and not is_result(picture),
+    }
+    if not overwrite and (foreign := next(filter(is_foreign.get, is_foreign), None)):
+        raise FileExistsError(
+            f"{foreign} was not written by apdepth. Choose another name, or allow replacing it with --overwrite "
+            "(in Python, overwrite=True)."
+        )
+
+
+@dataclass(frozen=True)
+class RigFit:
+    """A rig's calibration, and how far to trust it. `print` gives a summary.
+
+    Attributes:
+        calibration: To give to `predict_stereo`.
+        error: The root mean square distance between the found and the projected corners, in pixels.
+        row_error: The mean distance between the rows of a corner in the two rectified views.
+        coverage: The shares of the left and the right frame in which the board was seen.
+        used: The names of the pairs that were fitted.
+        dropped: The reason for each of the others.
+        picture: A rectified pair with lines to check its rows by, above the parts of the frames that were covered.
+    """
+
+    calibration: Calibration
+    error: float
+    row_error: float
+    coverage: tuple[float, ...]
+    used: list[str]
+    dropped: dict[str, str]
+    picture: Image.Image
+
+    def __str__(self) -> str:
+        assert self.calibration.left_to_right is not None
+        left, right = (camera.intrinsics.fx for camera in self.calibration.raw_cameras)
+        lines = [f"Dropped {name}: {reason}" for name, reason in self.dropped.items()]
+        lines += [
+            f"Fitted {len(self.used)} pairs with an error of {self.error:.2f} px. "
+            f"Rectified, the rows agree to {self.row_error:.2f} px.",
+            f"The focal lengths are {left:.1f} and {right:.1f} px, and the baseline is "
+            f"{1000 * np.linalg.norm(self.calibration.left_to_right[:3, 3]):.1f} mm.",
+            f"The board covered {self.coverage[0]:.0%} of the left frame and {self.coverage[1]:.0%} of the right.",
+        ]
+        if min(self.coverage) < _GOOD_COVERAGE:
+            lines.append("Distortion is only estimated in the rest. Add views with the board at the edges and corners.")
+        return "\n".join(lines)
+
+    def save(self, path: PathName, overwrite: bool = False) -> None:
+        """Write OpenCV's YAML, XML or JSON, by the suffix, and the picture as `<stem>_check.png`."""
+        path, pose, camera = Path(path), self.calibration.left_to_right, self.calibration.camera
+        assert pose is not None
+        require_writable(path, overwrite)
+        values = {"software": _SOFTWARE, "image_width": camera.width, "image_height": camera.height}
+        values |= {"distortion_model": camera.lens, "unit": "m", "rms": self.error}
+        for side, each in enumerate(self.calibration.raw_cameras, start=1):
+            values |= {f"K{side}": each.matrix, f"D{side}": np.array([each.distortion])}
+        storage = cv2.FileStorage(path.suffix.lower(), cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY)
+        for key, value in (values | {"R": pose[:3, :3].copy(), "T": pose[:3, 3:].copy()}).items():
+            storage.write(key, value)
+        write_output(path, storage.releaseAndGetString().encode())
+        write_output(picture_path(path), self.picture, "a rectified pair, and where the board was seen")
+
+
+def _board(board: str | Sequence[int], square: float | str, marker: float | str | None) -> Chessboard | CharucoBoard:
+    counts = re.findall(r"\d+", board) if isinstance(board, str) else board
+    if len(counts) != 2 or not all(3 <= int(count) <= 40 for count in counts):
+        raise InputError(f"a board is given as two counts from 3 to 40, such as 9x6, not as {board!r}")
+    columns, rows = map(int, counts)
+    side = to_meters(square, "the square's side")
+    if not 0 < side < (np.inf if split_unit(str(square))[1] else 0.5):
+        raise InputError(f"a square of {side:g} m is implausible. Give meters, or a unit, such as 0.024 or 24mm")
+    if marker is None:
+        return Chessboard(columns, rows, side)
+    if not side / 5 < (inner := to_meters(marker, "the marker's side")) < side:
+        raise InputError(f"a marker of {inner:g} m does not suit a square of {side:g} m")
+    return CharucoBoard(columns, rows, side, inner)
+
+
+def _load(paths: Sequence[Path], layout: str | None) -> tuple[Sequence[Image.Image], int]:
+    loaded = load_images(paths)
+    if layout:
+        return split_views(loaded[0].image, layout), 1
+    if loaded[0].image.size != loaded[1].image.size:
+        raise InputError("the views differ in size")
+    return [each.image for each in loaded], loaded[0].orientation
+
+
+def _fit(sightings: dict[str, Sighting], size: tuple[int, int], lens: str, dropped: dict[str, str]) -> Solution:
+    """Moves the pairs that do not fit from `sightings` to `dropped`."""
+    tolerance = max(1, max(size) / 1280)
+    while True:
+        if len(sightings) < _FEWEST_PAIRS:
+            reasons = some_of([f"{name} ({reason})" for name, reason in dropped.items()])
+            raise InputError(
+                f"{len(sightings)} pairs are usable, and {_FEWEST_PAIRS} are needed; 15 to 30 are best. Count a "
+                "chessboard's inner corners (9x6 for 10x7 squares), and a ChArUco board's squares."
+                + (f" Dropped: {reasons}" if dropped else "")
+            )
+        try:
+            solution = solve(list(sightings.values()), size, lens)
+        except cv2.error as error:
+            raise InputError(f"OpenCV cannot fit these views: {error.err}") from error
+        worst = solution.errors.max()
+        if worst <= max(3 * np.median(solution.errors), 0.5 * tolerance):
+            break
+        for name, gap in zip(list(sightings), solution.errors, strict=True):
+            if gap >= 0.8 * worst:  # A bad pair raises the others' errors too, so they are judged again.
+                dropped[name] = f"it is {gap:.1f} px off the fit: blurred, or the board moved between the two shots"
+                del sightings[name]
+    if (typical := np.median(solution.errors)) > 1.5 * tolerance:
+        raise InputError(
+            f"no rig fits these views: the corners stay {typical:.1f} px off. Check the board's size, that it is flat, "
+            f"that each pair was taken at one moment, and whether the lens is {lens} (the other choice is "
+            f"{'pinhole' if lens == 'fisheye' else 'fisheye'})"
+        )
+    if solution.tilt < _LEAST_TILT:
+        raise InputError("the board faces the same way in every view, which leaves the focal length open. Tilt it")
+    return solution
+
+
+def _draw(rectified: Sequence[Image.Image], rows: np.ndarray, masks: Sequence[np.ndarray]) -> Image.Image:
+    pair, seen = np.hstack([np.asarray(view) for view in rectified]), np.hstack(masks)
+    coverage = np.where(seen[..., None], (70, 160, 90), (50, 50, 50)).astype(np.uint8)
+    coverage[:, len(masks[0][0]) - 1 : len(masks[0][0]) + 1] = 255
+    scale = min(1, _PICTURE_WIDTH / pair.shape[1])
+    picture = cv2.resize(np.vstack([pair, coverage]), None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    for row in (rows * scale).round().astype(int):
+        picture[row : row + 1] = 255, 40, 40
+    return Image.fromarray(picture)
+
+
+def calibrate(
+    left: PathName,
+    right: PathName | None = None,
+    *,
+    board: str | Sequence[int],
+    square: float | str,
+    marker: float | str | None = None,
+    lens: str = "pinhole",
+    layout: str | None = None,
+) -> RigFit:
+    """Calibrate a stereo rig from pairs that show a flat board in many places and at many tilts.
+
+    Args:
+        left, right: Folders of the two cameras' photos, which are paired by name.
+        board: Such as `"9x6"`: a chessboard's inner corners, or a ChArUco board's squares.
+        square: The side of one square, in meters or with a unit, such as `"24mm"`.
+        marker: The side of a ChArUco board's markers. Without it, the board is a chessboard.
+        lens: `"pinhole"`, or `"fisheye"` for a view of over about 120 degrees.
+        layout: `"side_by_side"` or `"over_under"`, if each image of `left` holds both views.
+
+    Example:
+        ```python
+        fit = apdepth.calibrate("left", "right", board="9x6", square="24mm")
+        print(fit)
+        fit.save("rig.yml")
+        ```
+    """
+    finder = _board(board, square, marker)
+    if lens not in ("pinhole", "fisheye"):
+        raise InputError(f"the lens is pinhole or fisheye, not {lens!r}")
+    if (right is None) == (layout is None):
+        raise InputError("give the right camera's folder, or the layout of images that hold both views")
+    if right is None:
+        photos, problems = find_photos([Path(left)])
+        paths = {str(photo.path): [photo.path] for photo in photos}
+    else:
+        pairs, problems = find_pairs(Path(left), Path(right))
+        paths = {str(pair.left.path): [pair.left.path, pair.right.path] for pair in pairs}
+
+    dropped = {f"photo {number}": problem for number, problem in enumerate(problems, start=1)}
+    found, shapes = {}, {}
+    for name in paths:
+        try:
+            views, orientation = _load(paths[name], layout)
+            found[name] = finder.find(*(np.asarray(view.convert("L")) for view in views))
+            shapes[name] = views[0].size, orientation
+        except (InputError, OSError) as error:
+            dropped[name] = str(error)
+    size, orientation = Counter(shapes.values()).most_common(1)[0][0] if shapes else ((0, 0), 1)
+    dropped |= {name: "its size or turn is not the others'" for name in found if shapes[name] != (size, orientation)}
+    usable = [name for name in found if name not in dropped]
+    chosen = np.linspace(0, len(usable) - 1, min(len(usable), _MOST_PAIRS)).round().astype(int)
+    sightings = {usable[index]: found[usable[index]] for index in chosen}
+
+    solution = _fit(sightings, size, lens, dropped)
+    rig = solution.calibration
+    if rig.left_to_right is not None and rig.left_to_right[0, 3] > np.abs(rig.left_to_right[1:3, 3]).max():
+        raise InputError("the cameras are swapped: the second stands to the left of the first. Give the left one first")
+    rectification = Rectification(rig)
+    rows = {
+        name: [rectification.pixels(side, each.pixels[side])[:, 1] for side in (0, 1)]
+        for name, each in sightings.items()
+    }
+    masks = [covered(list(sightings.values()), side, size) for side in (0, 1)]
+    shown = min(rows, key=lambda name: abs(rows[name][0].mean() - size[1] / 2))
+    lines = np.quantile(rows[shown][0], np.linspace(0, 1, 7), method="nearest")
+    return RigFit(
+        rig.turned({6: 8, 8: 6}.get(orientation, orientation)),  # Back to the sensor's axes, as files have them.
+        float(np.sqrt(np.mean(solution.errors**2))),
+        float(np.abs(np.concatenate([one - other for one, other in rows.values()])).mean()),
+        tuple(float(mask.mean()) for mask in masks),
+        list(sightings),
+        dropped,
+        _draw(rectification(*_load(paths[shown], layout)[0]), lines[(lines >= 0) & (lines < size[1])], masks),
+    )
