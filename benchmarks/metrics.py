@@ -15,7 +15,7 @@ from apdepth import load_metric
 from apdepth.evaluation import DEPTH_METRICS, mean_scores, score_depth
 from benchmarks.timing import interleave
 
-HEIGHT, WIDTH, BATCH = 480, 640, 10
+BATCH = 10
 Batch = tuple[np.ndarray, np.ndarray]
 
 
@@ -30,15 +30,15 @@ class PixelsInArrow(evaluate.Metric):
         return mean_scores(map(score_depth, predictions, references))
 
 
-def make_batch(noise: float) -> Batch:
+def make_batch(noise: float, height: int, width: int) -> Batch:
     """Boxes in front of a slanted wall, with holes in the truth; the prediction is shifted and noisy."""
     rng = np.random.default_rng(0)
-    depth = np.tile(np.linspace(8, 3, HEIGHT, dtype=np.float32)[:, None], (BATCH, 1, WIDTH))
+    depth = np.tile(np.linspace(8, 3, height, dtype=np.float32)[:, None], (BATCH, 1, width))
     for scene in depth:
-        for top, left in rng.integers((HEIGHT, WIDTH), size=(12, 2)):
-            scene[top : top + 90, left : left + 120] = rng.uniform(1, 3)
+        for top, left in rng.integers((height, width), size=(12, 2)):
+            scene[top : top + height * 3 // 16, left : left + width * 3 // 16] = rng.uniform(1, 3)
     prediction = np.roll(depth, 1, axis=1) * (1 + noise * rng.standard_normal(depth.shape, dtype=np.float32))
-    holes = (rng.random((BATCH, HEIGHT // 8, WIDTH // 8)) < 0.1).repeat(8, axis=1).repeat(8, axis=2)
+    holes = (rng.random(depth[:, ::8, ::8].shape) < 0.1).repeat(8, axis=1).repeat(8, axis=2)[:, :height, :width]
     return prediction / 10, np.where(holes, 0, depth)
 
 
@@ -104,13 +104,14 @@ def peak_megabytes(job: Callable[[], object]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--maps", type=int, default=200, help="the Arrow baseline needs about 27 MB of memory a map")
+    parser.add_argument("--maps", type=int, default=200, help="in tens; the Arrow baseline needs 27 MB for each")
+    parser.add_argument("--size", type=int, nargs=2, default=(480, 640), metavar=("HEIGHT", "WIDTH"))
     parser.add_argument("--noise", type=float, default=0.005, help="0.1 makes most pixels edges, our slowest case")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     torch.set_num_threads(1)
 
-    batch, ours, arrow = make_batch(options.noise), load_metric("depth_metrics"), PixelsInArrow()
+    batch, ours, arrow = make_batch(options.noise, *options.size), load_metric("depth_metrics"), PixelsInArrow()
     results: dict[str, dict[str, float]] = {}
     ways: dict[str, Callable[[], dict[str, float]]] = {
         "depth_metrics": lambda: through(ours, batch, options.maps),
@@ -121,7 +122,7 @@ def main() -> None:
     }
     jobs = {name: lambda name=name: results.update({name: ways[name]()}) for name in ways}
     timings = interleave(jobs, options.repeats, warmups=0)
-    print(f"{options.maps} maps of {HEIGHT}x{WIDTH}")
+    print(f"{options.maps} maps of {options.size[0]}x{options.size[1]}")
     for name, timing in timings.items():
         gap = max(abs(results[name][metric] / results["depth_metrics"][metric] - 1) for metric in DEPTH_METRICS)
         ratio = timing.median / timings["depth_metrics"].median

@@ -126,7 +126,9 @@ def run(options: argparse.Namespace) -> int:
             hide_loading_bars()
 
     options.stereo |= "sgbm" in models
-    if options.suite and (given := [f"--{flag}" for flag in (*_DATA_CHOICES, "stereo") if getattr(options, flag)]):
+    if options.suite and (
+        given := [f"--{flag}" for flag in (*_DATA_CHOICES, "stereo", "calib") if getattr(options, flag)]
+    ):
         raise InputError(f"{', '.join(given)} cannot be used with --suite")
     if options.source and not (options.split or options.split_list):
         options.split = benchmark_split(options.source)
@@ -136,7 +138,7 @@ def run(options: argparse.Namespace) -> int:
         data["split_list"] = Path(options.split_list).name
 
     with launched_processes() as (rank, count):
-        settings = {name: getattr(options, name, None) for name in (*_SETTINGS, *MODEL_OPTIONS)}
+        settings: dict[str, Any] = {name: getattr(options, name, None) for name in (*_SETTINGS, *MODEL_OPTIONS)}
         data_info = {"location": options.data, **data}
         report = evaluate(models, datasets, options.output_dir, data_info=data_info, distributed=count > 1, **settings)
         if rank == 0:

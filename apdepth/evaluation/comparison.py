@@ -90,7 +90,7 @@ class Comparison:
         first, *others = self.reports
         header = ["source", "images", "metric", first]
         for name in others:
-            header += [name, f"{name} minus {first}"]
+            header += [name, f"minus {first} (95% interval)"]
         rows = []
         for source, metrics in self.differences[others[0]].items():
             for metric in filter(metrics.__contains__, _HEADLINE_METRICS):
@@ -98,8 +98,11 @@ class Comparison:
                 for pair in (self.differences[name][source][metric] for name in others):
                     row += [f"{pair['means'][1]:.4f}", _difference_text(metric, pair)]
                 rows.append(row)
-        facts = [fact for report in self.reports.values() for fact in report.model_facts()]
-        facts = [*self.reports[first].shared_facts(), _METHOD, *facts]
+        facts = [*self.reports[first].shared_facts(), _METHOD]
+        facts += [fact for report in self.reports.values() for fact in report.model_facts()]
+        facts += self.reports[first].source_facts()
+        for name in others:
+            facts += [f"For {name}: {fact}" for fact in self.reports[name].source_facts() if fact not in facts]
         return "\n\n".join(["# Comparison", markdown_table(header, rows), bullet_list(facts)])
 
     _repr_markdown_ = __repr__

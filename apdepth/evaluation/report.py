@@ -96,12 +96,13 @@ class Report:
         return {"apdepth": __version__, **_without_infinity(fields)}
 
     def model_facts(self) -> list[str]:
+        details = _pairs(self.model | {"name": None})
+        return [f"Model {self.model['name']}: {details}"] if details else []
+
+    def source_facts(self) -> list[str]:
         return [
-            f"Model: {_pairs(self.model)}",
-            *(
-                " ".join([f"Source {source}: {entry['rules']['summary']}.", *entry["notes"]])
-                for source, entry in self.sources.items()
-            ),
+            " ".join([f"Source {source}: {entry['rules']['summary']}.", *entry["notes"]])
+            for source, entry in self.sources.items()
         ]
 
     def shared_facts(self) -> list[str]:
@@ -122,6 +123,6 @@ class Report:
         if "delta1" in self.metric_names:
             brief = [f"{cell(entry, 'abs_rel', '.1%')} / {cell(entry, 'delta1', '.1%')}" for entry in sources.values()]
             parts.append(markdown_table(("AbsRel / delta1, in percent", *sources), [(name, *brief)]))
-        return "\n\n".join([*parts, bullet_list([*self.shared_facts(), *self.model_facts()])])
+        return "\n\n".join([*parts, bullet_list([*self.shared_facts(), *self.model_facts(), *self.source_facts()])])
 
     _repr_markdown_ = __repr__

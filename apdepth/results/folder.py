@@ -227,7 +227,11 @@ class Entry:
                 continue
             if not (target.exists() and (twin := spellings.get(folded_name(target))) and twin.samefile(target)):
                 changed = record and any(root / file["path"] == target for file in record["files"])
-                cause = "has been changed since apdepth wrote it" if changed else "was not written by apdepth"
+                cause = (
+                    "has been changed since apdepth wrote it"
+                    if changed
+                    else "was not written by apdepth for this input"
+                )
                 raise FileExistsError(f"{target} {cause}. {_ADVICE}")
         return own
 
