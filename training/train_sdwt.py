@@ -10,7 +10,7 @@ from apdepth.cli.errors import plain_errors
 from apdepth.training.flags import parse_flags
 from apdepth.training.mono.batches import BatchMaker
 from apdepth.training.mono.card import model_card
-from apdepth.training.mono.datasets import open_data
+from apdepth.training.mono.datasets import open_data, require_depth_labels
 from apdepth.training.mono.lora import save_fused
 from apdepth.training.mono.model import TrainableModel
 from apdepth.training.mono.objective import objective
@@ -29,12 +29,14 @@ def train(run: Run[Recipe]) -> None:
     data = open_data(recipe)
 
     pipeline = starting_pipeline(recipe, run.checkpoint).to(accelerator.device)
+    if recipe.check_label_order and not run.checkpoint:
+        require_depth_labels(pipeline, recipe, data)
     parts = parts_to_train(pipeline, recipe, data.sharp_labels)
     torch.manual_seed(recipe.seed)
     model = TrainableModel(pipeline, recipe, parts).to(accelerator.device)
     if run.checkpoint:
         model.restore_adapter(run.checkpoint)
-    make_batches = BatchMaker(pipeline, recipe, accelerator.mixed_precision)
+    make_batches = BatchMaker(pipeline, recipe, run.mixed_precision)
 
     trained: dict[str, TrainableModel | TrainablePrior] = {"unet": model} if parts.unet else {}
     if parts.prior:
@@ -82,7 +84,9 @@ def train(run: Run[Recipe]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    train(Run(parse_flags(Recipe, "sdwt_fft", __doc__, arguments)))
+    run = Run(parse_flags(Recipe, "sdwt_fft", __doc__, arguments))
+    with run.advising():
+        train(run)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ def train(run: Run[StereoRecipe]) -> None:
     model, new_parts = starting_model(recipe, run.checkpoint)
     data = open_data(recipe, model.config)
     samples, needs = Samples(data.training, recipe, model.config), recipe.objective.needs
+    if accelerator.device.type == "cpu" and recipe.crop_size and recipe.crop_size[0] < 128:
+        run.use_float32("on a CPU, torch gives wrong gradients for the 3-D convolutions of crops under 128 px high")
     anchor = Anchor(recipe, accelerator) if recipe.anchor_weight else None
 
     model.to(accelerator.device).train()
@@ -71,7 +73,9 @@ def train(run: Run[StereoRecipe]) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     logging.disable_progress_bar()
-    train(Run(parse_flags(StereoRecipe, "stereo/adapt", __doc__, arguments)))
+    run = Run(parse_flags(StereoRecipe, "stereo/adapt", __doc__, arguments))
+    with run.advising():
+        train(run)
 
 
 if __name__ == "__main__":

@@ -11,10 +11,9 @@ from apdepth.hub.ids import is_hub_id
 from apdepth.io.tables import markdown_table
 from apdepth.model_names import MODELS, STEREO_MODELS
 from apdepth.training.data_config import DataConfig
-from apdepth.training.validation import Scores
 
-CARD_FILE = "README.md"
-_METRICS = {"abs_rel": "AbsRel", "delta1": "δ1", "d1_all": "D1 (%)", "epe": "EPE (px)"}
+CARD_FILE, _LICENSE_FILE = "README.md", "LICENSE"
+_LICENSE = {"license": "other", "license_name": "inherited-terms", "license_link": _LICENSE_FILE}
 
 
 @dataclass(frozen=True)
@@ -28,12 +27,13 @@ class Card:
     settings: Mapping[str, object]
     terms: str
 
-    def write(self, folder: Path, step: int, scores: Scores) -> None:
+    def write(self, folder: Path, step: int, validation: str) -> None:
+        """Write the card and the LICENSE file that it links to. `validation` is Markdown."""
         config = self.config
         base = None if config.init_checkpoint else config.pretrained_model_name_or_path
-        base_id = base if base and is_hub_id(base) else None
-        datasets = [one.location for one in config.training_data if is_hub_id(one.location)]
-        metadata = ModelCardData(license="other", base_model=base_id, datasets=datasets or None, **self.metadata)
+        base_id = base if base and _is_on_the_hub(base) else None
+        datasets = [one.location for one in config.training_data if _is_on_the_hub(one.location)]
+        metadata = ModelCardData(base_model=base_id, datasets=datasets or None, **_LICENSE, **self.metadata)
         local = "a local model" if base or config.init_checkpoint else "new weights"
         start = base if base in (*MODELS, *STEREO_MODELS) else base_id or local
         settings = {"Started from": start, **self.settings, "Learning rate": config.learning_rate, "Seed": config.seed}
@@ -44,13 +44,14 @@ class Card:
             "## Training",
             markdown_table(["Setting", "Value"], [row for row in settings.items() if row[1] is not None]),
             "## Validation",
-            _score_table(scores) if scores else "This run had no validation data.",
+            validation,
             "## Terms",
             self.terms.strip(),
         ]
+        (folder / _LICENSE_FILE).write_text(self.terms.lstrip(), encoding="utf-8")
         (folder / CARD_FILE).write_text("\n\n".join(sections) + "\n", encoding="utf-8")
 
 
-def _score_table(scores: Scores) -> str:
-    rows = [(name, _METRICS[key], f"{one[key]:.4f}") for name, one in scores.items() for key in _METRICS if key in one]
-    return markdown_table(["Set", "Metric", "Value"], rows)
+def _is_on_the_hub(name: str) -> bool:
+    """A resumed run no longer needs its starting model, so `output/mine` may be a folder that has since gone."""
+    return is_hub_id(name) and not Path(name).parent.exists()

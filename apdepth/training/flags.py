@@ -11,6 +11,18 @@ from apdepth.training.config import RENAMED_KEYS, read_config
 Config = TypeVar("Config", bound=BaseModel)
 
 
+class _Once(argparse.Action):
+    """argparse would keep only the last of a repeated flag."""
+
+    def __call__(self, parser: argparse.ArgumentParser, flags: argparse.Namespace, value: Any, *_: Any) -> None:  # type: ignore[override]
+        earlier = getattr(flags, self.dest, value)
+        if earlier != value:
+            if self.dest != "only_sources":
+                raise argparse.ArgumentError(self, "it is given twice, with different values. Keep one")
+            value = [*earlier, *value]
+        setattr(flags, self.dest, value)
+
+
 def parse_flags(
     schema: type[Config], default_config: str, description: str | None, arguments: Sequence[str] | None = None
 ) -> Config:
@@ -22,14 +34,16 @@ def parse_flags(
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,
     )
-    parser.add_argument("--config", default=default_config, metavar="NAME_OR_FILE", help="(default: %(default)s)")
+    parser.register("action", None, _Once)
+    parser.add_argument("--config", metavar="NAME_OR_FILE", help=f"(default: {default_config})")
     fields = {name: field for name, field in schema.model_fields.items() if field.description}
     for name, field in fields.items():
         parser.add_argument(f"--{name}", help=field.description, **_flag_form(field.annotation))
     for old_name in (old for old, new in RENAMED_KEYS.items() if new in fields):
         parser.add_argument(f"--{old_name}", help=argparse.SUPPRESS)
     flags = vars(parser.parse_args(arguments))
-    return read_config(flags.pop("config"), schema, {name: _clear(value) for name, value in flags.items()})
+    config = flags.pop("config", default_config)
+    return read_config(config, schema, {name: _clear(value) for name, value in flags.items()})
 
 
 def _flag_form(annotation: Any) -> dict[str, Any]:

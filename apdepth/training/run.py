@@ -1,11 +1,12 @@
 """The engine of every training loop: processes, the schedule, logging, validation, checkpoints and the saved model."""
 
 import atexit
-import json
 import math
+import shutil
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
@@ -13,20 +14,28 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import set_seed
 from huggingface_hub import create_repo
+from safetensors import SafetensorError
 from tqdm.auto import tqdm
 
 from apdepth.errors import InputError
 from apdepth.hub.uploads import upload
-from apdepth.io.atomic import atomic_file, staged_files
+from apdepth.io.atomic import staged_files
 from apdepth.training.card import CARD_FILE, Card
-from apdepth.training.checkpoints import prune_checkpoints, read_state, restore_optimizer, save_checkpoint
+from apdepth.training.checkpoints import (
+    list_checkpoints,
+    prune_checkpoints,
+    read_state,
+    restore_optimizer,
+    save_checkpoint,
+)
 from apdepth.training.config import write_config
+from apdepth.training.history import History
 from apdepth.training.muon import ConvMuon
 from apdepth.training.reporting import Reporter, tracker_names
 from apdepth.training.resuming import CONFIG_FILE, find_checkpoint, require_same, with_original_start
 from apdepth.training.run_config import RunConfig
 from apdepth.training.sampler import MixtureSampler
-from apdepth.training.validation import Scores, Validation, deciding_metric
+from apdepth.training.validation import Validation
 
 Config = TypeVar("Config", bound=RunConfig)
 Saver = Callable[[Path], object]
@@ -51,6 +60,10 @@ class Run(Generic[Config]):
             # Parameters may sit out until a later step, and those that join after wrapping would not be synchronized.
             kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
         )
+        self.mixed_precision = self.accelerator.mixed_precision
+        on_cpu = self.accelerator.device.type == "cpu"
+        if on_cpu and not (self.mixed_precision == "bf16" and _cpu_has_bfloat16()):
+            self.use_float32("this processor would only emulate it, which is several times slower")
         self.accumulation_steps = config.accumulation_steps(self.accelerator.num_processes)
         self.accelerator.gradient_accumulation_steps = self.accumulation_steps
         self.batches_per_step = self.accumulation_steps * self.accelerator.num_processes
@@ -59,10 +72,29 @@ class Run(Generic[Config]):
         self.skipped_samples: int = self._saved.get("skipped_samples", 0)
         self._run_id = self._saved.get("run_id", uuid.uuid4().hex[:12])
         self._sums: dict[str, Any] = defaultdict(float)
-        self._scores: Scores = {}
+        self._history = History(config.output_dir, self.step)
         first, end = (step * self.batches_per_step for step in (self.step, config.max_train_steps))
         self.batch_numbers = range(first + self.accelerator.process_index, end, self.accelerator.num_processes)
         set_seed(config.seed)
+
+    def use_float32(self, reason: str) -> None:
+        """Turn mixed precision off, before anything is prepared."""
+        if self.mixed_precision != "no":
+            self.accelerator.print(f"Training in float32 and not in {self.mixed_precision}: {reason}.")
+            self.mixed_precision, self.accelerator.native_amp = "no", False
+
+    @contextmanager
+    def advising(self) -> Iterator[None]:
+        """Add to a failure of the machine, such as a full disk, a note on how to go on."""
+        try:
+            yield
+        except (OSError, MemoryError, RuntimeError, SafetensorError) as error:
+            if isinstance(error, MemoryError) or "memory" in str(error):
+                error.add_note(self.config.MEMORY_ADVICE)
+            if (self.config.output_dir / CONFIG_FILE).exists():
+                step = max(list_checkpoints(self.config.output_dir), default=0)
+                error.add_note(f"With --resume_from_checkpoint latest, the run goes on from step {step}.")
+            raise
 
     def sampler(self, sizes: Sequence[int], probabilities: Sequence[float]) -> MixtureSampler:
         """This process's micro-batches from here on. All processes together see what one would see alone."""
@@ -113,10 +145,10 @@ class Run(Generic[Config]):
         self.reporter.say(
             f"Training {parameters:,} parameters from step {self.step} to {config.max_train_steps}, on "
             f"{accelerator.num_processes} {accelerator.device.type} process(es), with mixed precision "
-            f"'{accelerator.mixed_precision}'.\nAn update is {self.batches_per_step} micro-batch(es) of "
+            f"'{self.mixed_precision}'.\nAn update is {self.batches_per_step} micro-batch(es) of "
             f"{config.train_batch_size}."
         )
-        if self.step in (0, config.max_train_steps):
+        if self.step in (0, config.max_train_steps) or not self._history.scores:
             self._validate()
 
     def steps(self) -> Iterator[int]:
@@ -167,23 +199,27 @@ class Run(Generic[Config]):
         """Also exports to `best/`, when the error is the lowest so far."""
         if self._validation is None:
             return
-        self._scores, pictures = self._validation(self.accelerator)
-        self.reporter.validation(self.step, self._scores, pictures)
-        record, error = self.config.output_dir / "best" / "best.json", deciding_metric(self._scores)[1]
-        is_best = self.step and (not record.exists() or error < json.loads(record.read_bytes())["error"])
-        if self.accelerator.is_main_process and is_best:
-            self._export(record.parent)
-            # Written last, so that a run killed in between exports again when it comes back to this step.
-            with atomic_file(record) as scratch:
-                scratch.write_text(json.dumps({"step": self.step, "error": error}) + "\n")
+        scores, pictures = self._validation(self.accelerator)
+        self._history.scores[self.step] = scores
+        self.reporter.validation(self.step, scores, pictures)
+        if self.accelerator.is_main_process and self.config.max_train_steps and self._history.is_best(self.step):
+            self._export(self._history.best_dir, self._save_model, self.step)
+            self._history.record_best(self.step)  # Last, so that a run which is killed in between exports again.
 
-    def _export(self, folder: Path) -> list[str]:
-        """Write the model and its card, and return patterns that match their files."""
+    def _export(self, folder: Path, save_model: Saver, step: int) -> list[str]:
+        """Write the model of `step` and its card, and return patterns that match their files."""
+        validation = "This run had no validation data."
+        if self._validation:
+            kept = f" These are the weights of step {step}, which scored best." if step != self.step else ""
+            validation = f"{self._history.verdict(self.step)}{kept}\n\n{self._history.table(step, self.step)}"
         with staged_files(folder, last=CARD_FILE) as scratch:
-            self._save_model(scratch)
+            save_model(scratch)
             if self._card:
-                self._card.write(scratch, self.step, self._scores)
+                self._card.write(scratch, step, validation)
             return [f"{path.name}/*" if path.is_dir() else path.name for path in scratch.iterdir()]
+
+    def _copy_best(self, folder: Path) -> None:
+        shutil.copytree(self._history.best_dir, folder, ignore=shutil.ignore_patterns("best.json"), dirs_exist_ok=True)
 
     def _save_checkpoint(self) -> None:
         if self.accelerator.is_main_process:
@@ -199,16 +235,29 @@ class Run(Generic[Config]):
             prune_checkpoints(self.config.output_dir, self.config.checkpoints_total_limit)
         self.accelerator.wait_for_everyone()
 
+    def _deliver(self) -> None:
+        config, history, say = self.config, self._history, self.reporter.say
+        best_step = history.best_step if self._validation and self.step else self.step
+        step = best_step if config.keeps_best else self.step
+        files = self._export(config.output_dir, self._save_model if step == self.step else self._copy_best, step)
+        say(f"Finished at step {self.step}; {self.skipped_samples} unusable sample(s) were skipped.")
+        if self._validation:
+            say(f"{history.table(best_step, self.step)}\n{history.verdict(self.step)}")
+        else:
+            say("Nothing was validated, so it is not known whether training helped.")
+        best = "the starting model" if best_step == 0 else f"the model of step {best_step}"
+        if step != self.step:
+            say(f"So {config.output_dir} holds {best}, which scored best.")
+        else:
+            better = f" {history.best_dir} holds {best}, which scored better." if best_step != step else ""
+            say(f"The model is in {config.output_dir}.{better}")
+        if config.push_to_hub:
+            say(f"Uploaded to {upload(config.output_dir, self._repo_id, files)}")
+
     def end(self) -> None:
-        """Write the model, and upload it if asked to."""
+        """Write the model, say whether validation improved, and upload the model if asked to."""
         if self.accelerator.is_main_process:
-            files = self._export(self.config.output_dir)
-            if self.config.push_to_hub:
-                self.reporter.say(f"Uploaded to {upload(self.config.output_dir, self._repo_id, files)}")
-        self.reporter.say(
-            f"Finished at step {self.step}; {self.skipped_samples} unusable sample(s) were skipped. "
-            f"The model is in {self.config.output_dir}."
-        )
+            self._deliver()
         self.accelerator.wait_for_everyone()
         if self.accelerator.use_distributed:
             # If the model's wrapper frees the process group, it holds the GIL while it waits for gloo's threads, which
@@ -216,3 +265,9 @@ class Run(Generic[Config]):
             atexit.register([torch.distributed.group.WORLD].clear)
             self.accelerator.free_memory()
         self.accelerator.end_training()
+
+
+def _cpu_has_bfloat16() -> bool:
+    if torch.cpu._is_avx2_supported():  # On x86, oneDNN also claims the types that it emulates.
+        return bool(torch.cpu._is_avx512_bf16_supported())
+    return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())

@@ -21,10 +21,11 @@ class RunConfig(Settings):
     FREE_ON_RESUME: ClassVar[frozenset[str]] = frozenset(
         {"output_dir", "max_train_steps", "resume_from_checkpoint", "init_checkpoint", "checkpointing_steps"}
         | {"checkpoints_total_limit", "validation_steps", "mixed_precision", "dataloader_num_workers", "report_to"}
-        | {"pretrained_model_name_or_path", "push_to_hub", "hub_model_id"}
+        | {"pretrained_model_name_or_path", "push_to_hub", "hub_model_id", "load_best_model_at_end"}
         | {"gradient_accumulation_steps", "effective_batch_size"}
     )
     """What a resumed run may change. The base is checked by its weights, and the last two by their batch size."""
+    MEMORY_ADVICE: ClassVar[str] = "In training, lower --train_batch_size or --crop_size."
 
     pretrained_model_name_or_path: str | None = None
     output_dir: LocalPath
@@ -70,6 +71,9 @@ class RunConfig(Settings):
     """A checkpoint or a finished run whose weights start a new run."""
     validation_steps: PositiveInt = 4000
     """Updates between validations. The start and the end are always validated."""
+    load_best_model_at_end: bool | None = None
+    """End with the model that validated best, which may be the starting one (unset: only when adapting a stereo
+    model without labels)."""
     report_to: Annotated[Literal["tensorboard", "wandb", "all", "none"] | None, AnyCase] = "tensorboard"
     """tensorboard, wandb, all or none."""
     push_to_hub: bool = False
@@ -88,6 +92,10 @@ class RunConfig(Settings):
         """Each impossible combination's message, and whether it applies."""
         starts_twice = self.init_checkpoint and self.resume_from_checkpoint
         return {"init_checkpoint starts a new run, so leave it out with resume_from_checkpoint.": starts_twice}
+
+    @property
+    def keeps_best(self) -> bool:
+        return bool(self.load_best_model_at_end)
 
     def accumulation_steps(self, processes: int) -> int:
         if self.gradient_accumulation_steps or not self.effective_batch_size:

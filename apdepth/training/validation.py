@@ -45,9 +45,3 @@ class Validation:
                     picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
                     pictures[f"{dataset.name}-{index}"] = picture
         return scores, pictures
-
-
-def deciding_metric(scores: Scores) -> tuple[str, float]:
-    """The name and value of the first set's error by which the best model is picked."""
-    first = next(iter(scores.values()))
-    return next((name, first[name]) for name in ("abs_rel", "d1_all") if name in first)

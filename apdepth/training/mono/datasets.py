@@ -7,18 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from apdepth.data import load_depth_dataset
 from apdepth.data.decoding import typical_value
 from apdepth.errors import InputError, some_of
+from apdepth.io.units import rank_correlation
+from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.training.fingerprints import fingerprint
 from apdepth.training.mono.label_outlines import are_sharp, count_outlines
-from apdepth.training.mono.recipe import DepthDatasetConfig, Recipe, ValidationSet
+from apdepth.training.mono.recipe import DepthDatasetConfig, Recipe, TrainingSet, ValidationSet
 from apdepth.training.mono.targets import MIN_VALID_PIXELS, quantile_range
 from apdepth.training.mono.toy_scenes import TOY_LOCATION, toy_scenes
+from apdepth.training.mono.views import make_view
 from apdepth.training.sampler import evenly_spaced
 from apdepth.training.validation import Row
+
+_ORDER_SAMPLES, _ORDER_SIDE, _ROW_STRIDE, _INVERSE_CORRELATION = 5, 518, 4, -0.4
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,34 @@ def open_set(dataset: DepthDatasetConfig) -> Sequence[Row]:
     if dataset.location == TOY_LOCATION:
         return toy_scenes(dataset.split)
     return load_depth_dataset(**dataset.model_dump(include=set(DepthDatasetConfig.model_fields)))
+
+
+@torch.no_grad()
+def require_depth_labels(pipeline: ApDepthPipeline, recipe: Recipe, data: RecipeData) -> None:
+    """Refuse a set in which most of a few images have their labels in the opposite order to the prior's depth."""
+    sign = 1 if pipeline.config.prior_output_scaling == "depth" else -1
+    for dataset, rows in [*zip(recipe.training_data, data.training, strict=True), *data.validation]:
+        correlations = []
+        for index in evenly_spaced(len(rows), _ORDER_SAMPLES):
+            row = rows[index]
+            if view := make_view(row, TrainingSet(location=""), 0, False, min(_ORDER_SIDE, max(row["depth"].shape))):
+                estimate = sign * pipeline.prior_map(view.image.to(pipeline.device) / 255 * 2 - 1).float().cpu()
+                correlations.append(_agreement(view.depth[0, 0], estimate[0, 0], view.valid[0, 0]))
+        if correlations and np.median(correlations) < _INVERSE_CORRELATION:
+            raise InputError(
+                f"The labels of {dataset.location} get smaller where the scene gets farther, so they seem to be "
+                "inverse depth or disparity. Store depth: 1 / value, or focal length * baseline / disparity. If they "
+                "are depth, and it is the model that has your scenes backwards, pass --check_label_order false."
+            )
+
+
+def _agreement(labels: Tensor, estimate: Tensor, valid: Tensor) -> float:
+    """Rank correlation along rows. Down a column, a prior only assumes that what is lower is nearer."""
+    rows = [row for row in range(0, len(valid), _ROW_STRIDE) if valid[row].sum() >= MIN_VALID_PIXELS]
+    each = [rank_correlation(labels[row, valid[row]].numpy(), estimate[row, valid[row]].numpy()) for row in rows]
+    if len(rows) < 2:  # Scattered points, of which no row has enough.
+        return rank_correlation(labels[valid].numpy(), estimate[valid].numpy())
+    return float(np.mean(each))
 
 
 def _check(dataset: DepthDatasetConfig, rows: Sequence[Row], recipe: Recipe) -> _Findings:

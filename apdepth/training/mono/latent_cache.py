@@ -1,5 +1,6 @@
 """Frozen encodings on disk. An entry is named by a digest of all that went into it, this package's code included."""
 
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
@@ -43,7 +44,9 @@ class LatentCache:
             with suppress(FileNotFoundError):  # Another run may be evicting it.
                 status = path.stat()
                 entries.append((status.st_mtime, status.st_size, path))
-        self._room = max_bytes - sum(size for _, size, _ in entries)
+        root.mkdir(parents=True, exist_ok=True)
+        # Half of the disk's free space is left to the checkpoints.
+        self._room = min(max_bytes - sum(size for _, size, _ in entries), shutil.disk_usage(root).free / 2)
         self._evictable = sorted((entry for entry in entries if self.folder not in entry[2].parents), reverse=True)
 
     def get(self, view: View, encode: Callable[[View], dict[str, Tensor]]) -> dict[str, Tensor]:

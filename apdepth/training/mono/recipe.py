@@ -64,10 +64,11 @@ class ValidationSet(DepthDatasetConfig, ForValidation):
 class Recipe(DataConfig[TrainingSet, ValidationSet]):
     FOR_ALL_OWN_DATA = ("depth_scale", "only_sources")
     FOR_OWN_TRAINING_DATA = ("resolution",)
+    MEMORY_ADVICE = "In training, pass --gradient_checkpointing, or lower --train_batch_size or --resolution."
     # The folders may move, since the data itself is compared.
     FREE_ON_RESUME: ClassVar[frozenset[str]] = RunConfig.FREE_ON_RESUME.union(
         ["gradient_checkpointing", "latent_cache_dir", "latent_cache_gigabytes"],
-        ["train_data_dir", "validation_data_dir"],
+        ["train_data_dir", "validation_data_dir", "check_label_order"],
     )
 
     pretrained_model_name_or_path: str = "mini"
@@ -83,6 +84,8 @@ class Recipe(DataConfig[TrainingSet, ValidationSet]):
     """The longer side at which your data is trained. 0 keeps each size (unset: as the model predicts)."""
     checked_samples: PositiveInt | None = None
     """How many samples of each set are read and checked before training (unset: all)."""
+    check_label_order: bool = True
+    """Refuse labels that get smaller where the starting model sees the scene get farther, as inverse depth does."""
 
     random_flip: bool = True
     """Mirror half of the samples."""
