@@ -38,11 +38,12 @@ def train(run: Run[StereoRecipe]) -> None:
     sizes = [len(pairs.rows) for pairs in data.training]
     sampler = run.sampler(sizes, [pairs.probability for pairs in data.training])
     loader = DataLoader(samples, batch_sampler=sampler, num_workers=recipe.dataloader_num_workers)
+    use_labels = needs.labels or not recipe.held_out_share
     run.begin(
         fingerprints={"the list of samples": data.fingerprint} | ({"the anchor": anchor.fingerprint} if anchor else {}),
         save_checkpoint=model.save_pretrained,
         save_model=model.save_pretrained,
-        validation=Validation(data.validation, partial(assess, model), "pairs"),
+        validation=Validation(data.validation, partial(assess, model, use_labels=use_labels), "pairs"),
         card=model_card(recipe, model),
     )
     run.reporter.say(f"{' + '.join(map(str, sizes))} pairs. New weights in: {', '.join(sorted(new_parts)) or 'none'}.")

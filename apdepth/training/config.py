@@ -19,8 +19,9 @@ RENAMED_KEYS = {
     "colour": "color",
     "colour_probability": "color_probability",
     "lr_schedule": "lr_scheduler",
+    "calib": "calibration",
 }
-"""As the configs, runs and checkpoints of 0.2 have them."""
+"""As the configs, runs and checkpoints of 0.2 have them, and the last as the other commands do."""
 _MESSAGES = dict.fromkeys(["extra_forbidden", "unexpected_keyword_argument"], "unknown key")
 
 

@@ -45,14 +45,13 @@ def find_checkpoint(config: RunConfig) -> Path | None:
 
 
 def with_original_start(config: RunConfig, checkpoint: Path | None) -> RunConfig:
-    """A resumed run keeps its `init_checkpoint`, which cannot be named beside `resume_from_checkpoint`."""
+    """The config as it is stored, with what a resumed run takes over from its first start."""
     if checkpoint:
-        start = validate_config(read_state(checkpoint)["config"], type(config), checkpoint).init_checkpoint
-    elif (config.output_dir / CONFIG_FILE).exists():
-        start = read_config(config.output_dir / CONFIG_FILE, type(config)).init_checkpoint
+        saved = read_state(checkpoint)["config"]
     else:
-        start = config.init_checkpoint
-    return config.model_copy(update={"init_checkpoint": start, "resume_from_checkpoint": None})
+        path = config.output_dir / CONFIG_FILE
+        saved = read_config(path, dict) if path.exists() else dict(config)
+    return config.model_copy(update=config.kept_on_resume(saved))
 
 
 def require_same(saved: Mapping[str, Any], now: Mapping[str, Any], origin: Path) -> None:

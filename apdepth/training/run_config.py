@@ -125,5 +125,10 @@ class RunConfig(Settings):
             factor = min(1, max(1.5 * (1 - step / end), self.lr_final_ratio))
         return factor / 2 ** sum(step >= halving for halving in self.lr_halving_steps)
 
+    def kept_on_resume(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """`init_checkpoint` cannot be named beside `resume_from_checkpoint`, so it comes from the `saved` settings."""
+        start = saved.get("init_checkpoint")
+        return {"init_checkpoint": start and Path(start), "resume_from_checkpoint": None}
+
     def fixed_settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude=set(self.FREE_ON_RESUME))

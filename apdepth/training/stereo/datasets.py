@@ -1,25 +1,32 @@
 """Opens a recipe's data, and checks that it suits the loss and the model."""
 
+import math
 import pkgutil
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from posixpath import basename
+from typing import Any, cast
 
 import numpy as np
 import torch
+from datasets import Dataset
 from PIL import Image
+from torch.utils.data import ConcatDataset, Subset
 
 from apdepth.data import load_stereo_dataset
-from apdepth.errors import InputError
+from apdepth.errors import InputError, some_of
 from apdepth.stereo import StereoConfig
 from apdepth.stereo.pair_survey import survey_pair, working_scale
 from apdepth.training.fingerprints import fingerprint
+from apdepth.training.sampler import evenly_spaced
 from apdepth.training.stereo.predictions import Needs
 from apdepth.training.stereo.recipe import StereoDatasetConfig, StereoRecipe, ValidationSet
 from apdepth.training.stereo.toy_pairs import TOY_LOCATION, toy_pairs
 from apdepth.training.validation import Row
 
 CAMERA_FIELDS = ("fx", "fy", "cx", "cy")
+_MOST_COMPARED, _MOST_HELD_OUT = 1000, 32
 
 
 @dataclass(frozen=True)
@@ -88,18 +95,38 @@ def _digest(row: Row) -> str:
     return fingerprint(torch.tensor(row["left"]))
 
 
+def _require_held_out(training: Sequence[Row], validation: Sequence[Row], name: str) -> None:
+    """Left images are compared. Of a large set, those are a sample and all that have a validation image's file name."""
+    suspects = set(evenly_spaced(len(training), _MOST_COMPARED))
+    if isinstance(training, Dataset) and isinstance(validation, Dataset):
+        names = set(map(basename, validation["image_path"][:]))
+        suspects |= {index for index, path in enumerate(training["image_path"][:]) if basename(path) in names}
+    trained_on = {_digest(training[index]) for index in suspects}
+    if shared := [row["id"] for row in validation if _digest(row) in trained_on]:
+        raise InputError(f"Validation must be held out, but these pairs of {name} are trained on: {some_of(shared)}.")
+
+
+def _split(rows: Sequence[Row], share: float) -> tuple[Any, Any]:
+    """The last pairs are held out, since pairs from all over a recording would have near twins in training."""
+    kept = max(len(rows) - min(math.ceil(share * len(rows)), _MOST_HELD_OUT), 1)
+    return Subset(rows, range(kept)), Subset(rows, range(kept, len(rows)))  # type: ignore[arg-type]
+
+
 def open_data(recipe: StereoRecipe, config: StereoConfig) -> StereoData:
-    needs, training, trained_on = recipe.objective.needs, [], set()
+    needs, training, held_out, digests = recipe.objective.needs, [], [], set()
+    validation = [(dataset, _open(dataset)) for dataset in recipe.validation_data]
     for dataset in recipe.training_data:
         rows = _open(dataset)
         require_fields(rows[0], needs)
+        for other, other_rows in validation:
+            _require_held_out(rows, other_rows, other.name)
+        rows, last_rows = _split(rows, recipe.held_out_share)
+        held_out.append(last_rows)
         count = min(recipe.checked_samples, len(rows))
         checked = [rows[index * len(rows) // count] for index in range(count)]
-        trained_on |= set(map(_digest, checked))
+        digests |= set(map(_digest, checked))
         largest = _survey(dataset.location, checked, needs, config)
         training.append(TrainingPairs(rows, dataset.probability or len(rows), largest))
-    validation = [(dataset, _open(dataset)) for dataset in recipe.validation_data]
-    for held_out, rows in validation:
-        if shared := next((row["id"] for row in rows if _digest(row) in trained_on), None):
-            raise InputError(f"Validation must be held out, but {shared} of {held_out.name} is also trained on.")
-    return StereoData(training, validation, fingerprint([len(pairs.rows) for pairs in training], sorted(trained_on)))
+    if any(held_out):
+        validation = [(ValidationSet(location="", name="held_out"), cast(Any, ConcatDataset(held_out)))]
+    return StereoData(training, validation, fingerprint([len(pairs.rows) for pairs in training], sorted(digests)))

@@ -1,8 +1,8 @@
 """Everything that one stereo training run is told. A field of `StereoRecipe` with a docstring is also a flag."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from apdepth.training.config import Settings
 from apdepth.training.data_config import DataConfig, DatasetConfig, ForTraining, ForValidation
@@ -15,6 +15,7 @@ class StereoDatasetConfig(DatasetConfig):
     """The arguments of `load_stereo_dataset`, or else of `loader`: your own function, as `module:name`."""
 
     disparity_scale: PositiveFloat | None = None
+    calibration: str | None = None
     loader: str | None = None
 
 
@@ -48,8 +49,8 @@ class Augmentation(Settings):
 
 
 class StereoRecipe(DataConfig[TrainingSet, ValidationSet]):
-    FOR_ALL_OWN_DATA = ("disparity_scale", "only_sources")
-    FREE_ON_RESUME: ClassVar[frozenset[str]] = RunConfig.FREE_ON_RESUME | {"trust_remote_code"}
+    FOR_ALL_OWN_DATA = ("disparity_scale", "only_sources", "calibration")
+    FREE_ON_RESUME: ClassVar[frozenset[str]] = RunConfig.FREE_ON_RESUME | {"trust_remote_code", "validation_share"}
 
     pretrained_model_name_or_path: str | None = None
     """`mini`, a stereo model's folder or Hub id, or a checkpoint of UnOS or BridgeDepthFlow (unset: new weights)."""
@@ -59,6 +60,11 @@ class StereoRecipe(DataConfig[TrainingSet, ValidationSet]):
 
     disparity_scale: PositiveFloat | None = None
     """Stored units per pixel in your disparity maps, such as 256 for KITTI's PNGs."""
+    calibration: str | None = None
+    """Your rig's calibration, also as --calib. With K, D, R and T in it, raw pairs are rectified."""
+    validation_share: Annotated[float, Field(ge=0, le=0.5)] | None = None
+    """The share of the pairs to hold out from the end of each training set, 32 at most (unset: 0.1 when a trained
+    model adapts with no labels and no validation data, or else 0)."""
     checked_samples: NonNegativeInt = 8
     """How many pairs of each set are checked for swapped or unrectified views, and measured for their disparity."""
 
@@ -83,6 +89,7 @@ class StereoRecipe(DataConfig[TrainingSet, ValidationSet]):
             "labels are for the first left view, so they exclude mirroring, reverse_time and AugUndo's shift.": (
                 needs.labels and (plain.mirror or plain.reverse_time or (self.augundo and self.augundo.moves_pixels))
             ),
+            "give validation_share or validation data, not both.": self.validation_share and self.validation_data,
             "anchor_weight is for the stereo, depth and depthflow objectives.": self.anchor_weight and needs.views < 2,
             "augmentation.mismatch, offset and paste are for the labels objective.": (
                 (plain.mismatch or plain.offset or plain.paste) and not needs.labels
@@ -91,3 +98,24 @@ class StereoRecipe(DataConfig[TrainingSet, ValidationSet]):
                 plain.mirror and not plain.exchange_views and needs.views
             ),
         }
+
+    @property
+    def adapts(self) -> bool:
+        """Whether a trained model learns disparity from images alone."""
+        is_trained = (self.pretrained_model_name_or_path or self.init_checkpoint) and not self.architecture
+        return bool(is_trained) and self.objective.name not in ("labels", "flow")
+
+    @property
+    def held_out_share(self) -> float:
+        if self.validation_share is None:
+            return 0.1 if self.adapts and not self.validation_data else 0
+        return self.validation_share
+
+    @property
+    def keeps_best(self) -> bool:
+        return self.adapts if self.load_best_model_at_end is None else self.load_best_model_at_end
+
+    def kept_on_resume(self, saved: dict[str, Any]) -> dict[str, Any]:
+        # A run of 0.2 held nothing out.
+        share = saved.get("validation_share", 0) if self.validation_share is None else self.validation_share
+        return super().kept_on_resume(saved) | {"validation_share": share}
