@@ -6,8 +6,8 @@ from itertools import islice
 import torch
 from torch.utils.data import DataLoader
 
+from apdepth.cli.config_flags import parse_flags
 from apdepth.cli.errors import plain_errors
-from apdepth.training.flags import parse_flags
 from apdepth.training.mono.batches import BatchMaker
 from apdepth.training.mono.card import model_card
 from apdepth.training.mono.datasets import open_data, require_depth_labels

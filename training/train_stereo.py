@@ -8,8 +8,8 @@ import torch
 from torch.utils.data import DataLoader
 from transformers.utils import logging
 
+from apdepth.cli.config_flags import parse_flags
 from apdepth.cli.errors import plain_errors
-from apdepth.training.flags import parse_flags
 from apdepth.training.run import Run
 from apdepth.training.stereo.anchoring import Anchor
 from apdepth.training.stereo.card import model_card

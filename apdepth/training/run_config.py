@@ -5,16 +5,15 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import torch
 from diffusers.optimization import get_scheduler
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from apdepth.errors import InputError
 from apdepth.training.config import Settings
 
 LocalPath = Annotated[Path, AfterValidator(Path.expanduser)]
-AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 _OwnName = Literal["exponential", "warmup_stable_decay"]
 _DiffusersName = Literal["constant", "constant_with_warmup", "linear", "cosine", "cosine_with_restarts", "polynomial"]
-Scheduler = Annotated[Literal[_OwnName, _DiffusersName], AnyCase]
+Scheduler = Literal[_OwnName, _DiffusersName]
 
 
 class RunConfig(Settings):
@@ -40,7 +39,7 @@ class RunConfig(Settings):
     """Samples in one update, on any number of devices."""
     gradient_accumulation_steps: PositiveInt | None = None
     """Micro-batches per device in one update. It takes the place of effective_batch_size."""
-    optimizer: Annotated[Literal["adam", "muon"], AnyCase] = "adam"
+    optimizer: Literal["adam", "muon"] = "adam"
     """adam, or muon, which trains a small convolutional network from scratch in fewer steps."""
     learning_rate: PositiveFloat | None = None
     """The rate at the end of the warm-up (unset: one that suits the model)."""
@@ -57,7 +56,7 @@ class RunConfig(Settings):
     """Updates at which the rate is also halved."""
     max_grad_norm: PositiveFloat | None = None
     """Clips the joint norm of the gradients."""
-    mixed_precision: Annotated[Literal["no", "fp16", "bf16"] | None, AnyCase] = None
+    mixed_precision: Literal["no", "fp16", "bf16"] | None = None
     """no, fp16 or bf16 (unset: as `accelerate launch` says)."""
     dataloader_num_workers: NonNegativeInt = 0
     """Processes that read samples, per device."""
@@ -74,7 +73,7 @@ class RunConfig(Settings):
     load_best_model_at_end: bool | None = None
     """End with the model that validated best, which may be the starting one (unset: only when adapting a stereo
     model without labels)."""
-    report_to: Annotated[Literal["tensorboard", "wandb", "all", "none"] | None, AnyCase] = "tensorboard"
+    report_to: Literal["tensorboard", "wandb", "all", "none"] | None = "tensorboard"
     """tensorboard, wandb, all or none."""
     push_to_hub: bool = False
     """Upload the finished model, without checkpoints or logs. A new repository is private."""

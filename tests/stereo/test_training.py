@@ -21,7 +21,9 @@ from apdepth.training.stereo.datasets import TrainingPairs
 from apdepth.training.stereo.recipe import StereoRecipe
 from apdepth.training.stereo.samples import Samples
 from apdepth.training.stereo.toy_pairs import toy_pairs
+from apdepth.training.stereo.validation import consistency_errors
 from benchmarks.augundo import visible_pixels
+from tests.data.layouts import save
 from tests.stereo.models import ROOT, TINY, card_before_wall
 from training import train_stereo
 
@@ -60,8 +62,8 @@ def changed_networks(before, after):
     return {name.partition(".")[0] for name in before if not torch.equal(before[name], after[name])}
 
 
-def scores(folder, step):
-    return json.loads((folder / f"validation/step-{step}/scores.json").read_text())["toy"]
+def scores(folder, step, name="toy"):
+    return json.loads((folder / f"validation/step-{step}/scores.json").read_text())[name]
 
 
 @pytest.fixture(autouse=True)
@@ -166,7 +168,7 @@ def rig(tmp_path):
 
 def test_the_bundled_model_adapts_to_a_plain_folder(rig, tmp_path):
     run = train(tmp_path / "run", CONFIGS / "adapt.yaml", train_data_dir=rig, max_train_steps=2)
-    assert changed_networks(load_stereo(device="cpu").state_dict(), weights(run))
+    assert changed_networks(load_stereo(device="cpu").state_dict(), weights(run / "checkpoint-2"))
     left, right, truth = card_before_wall(3, 12)
     assert np.median(np.abs(match_stereo(load_stereo(run), left, right).disparity - truth)) < 0.5
 
@@ -287,6 +289,42 @@ def test_the_manuals_own_model_and_loader(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="trust_remote_code"):
         train(tmp_path / "run", "my_run.yaml")
     run = train(tmp_path / "run", "my_run.yaml", trust_remote_code=True, max_train_steps=2)
-    assert changed_networks(weights(tmp_path / "my_model"), weights(run))
+    assert changed_networks(weights(tmp_path / "my_model"), weights(run / "checkpoint-2"))
     result = match_stereo(load_stereo(run, trust_remote_code=True), *card_before_wall(3, 12)[:2])
     assert result.disparity.shape == result.occluded.shape == (128, 320)
+
+
+@pytest.mark.parametrize(("rate", "steps", "helps"), [(0.003, 12, True), (0.5, 2, False)])
+def test_adapting_holds_pairs_out_and_keeps_the_start_unless_it_helped(tmp_path, rate, steps, helps):
+    start = train(tmp_path / "start", max_train_steps=0 if helps else 12)
+    config = changed_config(tmp_path, "smoke", architecture=None, validation_sets=[], lr_warmup_steps=0)
+    run = train(
+        tmp_path / "run", config, pretrained_model_name_or_path=start, learning_rate=rate, max_train_steps=steps
+    )
+    before, after = (scores(run, step, "held_out") for step in (0, steps))
+    assert before.keys() == {"photometric", "left_right", "pairs", "skipped"} and before["pairs"] == 2
+    assert (after["photometric"] < before["photometric"]) == helps
+    assert_close(weights(run), weights(run / f"checkpoint-{steps}" if helps else start), rtol=0, atol=0)
+    log = (run / "logs/train.log").read_text()
+    assert "14 pairs" in log and ("holds the starting model" in log) != helps
+    for text in (log, (run / "README.md").read_text()):
+        assert ("Validation improved" if helps else "Validation did not improve") in text
+        assert all(f"{one[name]:.4f}" in text for one in (before, after) for name in ("photometric", "left_right"))
+
+
+def test_the_errors_without_labels_are_least_at_the_true_disparity():
+    left, right, _ = card_before_wall(6, 6)
+    right[:, :-6] = left[:, 6:]
+    true = np.full(left.shape[:2], 6, np.float32)
+    assert consistency_errors(left, right, true, true) == pytest.approx({"photometric": 0, "left_right": 0}, abs=2e-3)
+    wrong = consistency_errors(left, right, true + 2, true)
+    assert wrong["photometric"] > 0.1 and wrong["left_right"] == pytest.approx(2)
+
+
+@pytest.mark.parametrize(("most_compared", "name"), [(1000, "renamed"), (1, "1")])
+def test_any_validation_pair_that_is_trained_on_is_found(rig, tmp_path, monkeypatch, most_compared, name):
+    monkeypatch.setattr("apdepth.training.stereo.datasets._MOST_COMPARED", most_compared)
+    for view in ("left", "right"):
+        save(tmp_path / f"val/{view}/{name}.png", (rig / view / "1.png").read_bytes())
+    with pytest.raises(ValueError, match="must be held out"):
+        train(tmp_path / "run", train_data_dir=rig, validation_data_dir=tmp_path / "val", checked_samples=1)

@@ -2,8 +2,9 @@ import re
 
 import pytest
 
+from apdepth.cli.config_flags import parse_flags
+from apdepth.errors import InputError
 from apdepth.training.config import read_config, write_config
-from apdepth.training.flags import parse_flags
 from apdepth.training.mono.recipe import Recipe
 from apdepth.training.stereo.augundo import AugUndo
 from apdepth.training.stereo.recipe import StereoRecipe
@@ -53,6 +54,8 @@ def test_published_recipes_keep_their_batch_and_never_see_a_test_split(name):
         SMOKE.encode("utf-16"),
         SMOKE.replace("\n", "\r\n").encode(),
         SMOKE.replace("1e-3", "'0.001'").replace("true", "Yes").replace("steps: 8", "steps: 08").encode(),
+        SMOKE.replace("learning_rate", "Learning-Rate").replace("norm: 1", "norm: 1.000").encode(),
+        (SMOKE + "prior: None\nlr_scheduler: Exponential\nlr_halving_steps:").encode(),
     ],
 )
 def test_a_config_as_people_save_it(tmp_path, saved):
@@ -64,7 +67,10 @@ def test_a_config_as_people_save_it(tmp_path, saved):
     ("text", "cause"),
     [
         (SMOKE + "max_train_steps: 9", 'duplicate key "max_train_steps"'),
-        (SMOKE + "Seed: 1", "Seed: unknown key"),
+        (SMOKE + "sead: 1", "sead: unknown key"),
+        (SMOKE + "Max-Train-Steps: 9", "max_train_steps is given twice"),
+        (SMOKE.replace("steps: 8", "steps: 21.000"), "21.000, which may mean thousands"),
+        (SMOKE.replace("1e-3", "true"), "learning_rate: .*'True'"),
         (SMOKE + "sdwt: {window: 3}", "sdwt.window: unknown key"),
         (SMOKE + "sdwt: {window_size: 1}", "window_size"),
         (SMOKE.replace("far_loss", "sky_loss"), "loss_weights.sky_loss: unknown key"),
@@ -77,7 +83,7 @@ def test_a_config_as_people_save_it(tmp_path, saved):
 )
 def test_a_faulty_config_names_its_cause(tmp_path, text, cause):
     (tmp_path / "config.yaml").write_text(text)
-    with pytest.raises(ValueError, match=cause):
+    with pytest.raises(InputError, match=cause):
         read_config(tmp_path / "config.yaml", Recipe)
 
 
@@ -138,10 +144,35 @@ def test_a_written_config_reads_back(tmp_path):
 def test_the_manuals_commands_parse(monkeypatch):
     monkeypatch.chdir(ROOT)
     manual = (ROOT / "docs" / "training.md").read_text().replace("\\\n", " ")
-    commands = re.findall(r"training/train_sdwt\.(?:py|sbatch) (--config [^#\n]*)", manual)
+    commands = re.findall(r"(?:apdepth train|train_sdwt\.py|train_sdwt\.sbatch) (--config [^#`\n]*)\n", manual)
     assert len(commands) > 4
     for command in commands:
         assert parse(*command.split()).training_data
+
+
+def test_values_as_people_type_them(tmp_path):
+    text = "extends: stereo/adapt\noutput_dir: 2027-01-02\ntrain_data_dir: 2026\nonly_sources: kitti2015\n"
+    (tmp_path / "config.yaml").write_text(text + "objective: Stereo\nmixed_precision: false")
+    config = read_config(tmp_path / "config.yaml", StereoRecipe)
+    assert (config.output_dir.name, config.train_data_dir, config.only_sources) == ("2027-01-02", "2026", ["kitti2015"])
+    assert (config.objective.name, config.mixed_precision, config.anchor_weight) == ("stereo", "no", 0.2)
+
+
+@pytest.mark.parametrize("flags", ["--seed 1 --seed 2", "--config lora --config far", "--crop_size 64 --crop_size 96"])
+def test_a_repeated_flag_is_refused(flags, capsys):
+    with pytest.raises(SystemExit):
+        parse(*flags.split())
+    assert "given twice" in capsys.readouterr().err
+
+
+def test_a_repeated_list_adds_up():
+    typed = "--train_data_dir mine --only_sources a --only_sources b"
+    assert parse(*typed.split()).training_data[0].only_sources == ["a", "b"]
+
+
+def test_a_stereo_config_needs_no_learning_rate(tmp_path):
+    (tmp_path / "config.yaml").write_text("{output_dir: a, train_data_dir: b, max_train_steps: 1, objective: stereo}")
+    assert read_config(tmp_path / "config.yaml", StereoRecipe).learning_rate == 1e-4
 
 
 def test_the_keys_and_flags_of_0_2_mean_what_they_meant(tmp_path):

@@ -37,14 +37,6 @@ def test_a_run_ends_as_a_pipeline_with_the_scores_on_its_card(smoke_run):
     assert len(list(smoke_run.glob("validation/step-8/toy-*.png"))) == 2
 
 
-def test_the_best_model_is_that_of_the_lowest_error(smoke_run):
-    errors = logged(smoke_run)["val/toy/abs_rel"]
-    assert list(errors) == [0, 4, 8]
-    step = min([4, 8], key=errors.get)
-    assert json.loads((smoke_run / "best/best.json").read_text())["step"] == step
-    assert not changed(weights(smoke_run / "best"), weights(smoke_run / f"checkpoint-{step}"))
-
-
 def test_each_term_and_the_decoder_start_on_time(smoke_run):
     logs = logged(smoke_run)
     assert logs["train/sdwt_loss_weight"] == {4: 0.25, 5: 0.5, 6: 0.75, 7: 1, 8: 1}
@@ -141,8 +133,10 @@ def test_divergence_stops_the_run_before_it_reaches_the_weights(tmp_path):
 def test_a_push_uploads_the_model_and_nothing_private(tmp_path, own_model, own_data, hub):
     run = fine_tune(tmp_path / "my-depth", own_model, own_data, "lora", push_to_hub=True, max_train_steps=1)
     files = hub.repos["user/my-depth"]
-    expected = {"README.md", "model_index.json", "pipeline.py", "prior", "unet", "vae", LORA_FILE}
-    assert {name.split("/")[0] for name in files} == expected and hub.private["user/my-depth"]
+    expected = {"README.md", "LICENSE", "model_index.json", "pipeline.py", "prior", "unet", "vae", LORA_FILE}
+    private = {"best", "checkpoint-1", "config.yaml", "logs", "validation"}
+    uploaded = {name.split("/")[0] for name in files}
+    assert expected <= uploaded and not uploaded & private and hub.private["user/my-depth"]
     assert not [name for name, content in files.items() if str(tmp_path.parent).encode() in content]
     np.testing.assert_allclose(
         apdepth.load("user/my-depth")(IMAGE).prediction, apdepth.load(run)(IMAGE).prediction, atol=1e-5

@@ -3,9 +3,9 @@
 import cv2
 import torch
 
+from apdepth.cli.config_flags import parse_flags
 from apdepth.cli.errors import plain_errors
 from apdepth.losses import disparity_loss
-from apdepth.training.flags import parse_flags
 from apdepth.training.run import Run
 from training.mini.bundle import save_head
 from training.mini.loop import fit

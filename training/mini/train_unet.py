@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
+from apdepth.cli.config_flags import parse_flags
 from apdepth.cli.errors import plain_errors
 from apdepth.mono.loading import load
-from apdepth.training.flags import parse_flags
 from apdepth.training.run import Run
 from training.mini.examples import ExampleSource
 from training.mini.loop import MiniConfig, fit

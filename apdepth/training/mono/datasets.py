@@ -11,9 +11,8 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from apdepth.data import load_depth_dataset
-from apdepth.data.decoding import typical_value
 from apdepth.errors import InputError, some_of
-from apdepth.io.units import rank_correlation
+from apdepth.io.units import rank_correlation, typical_value
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.training.fingerprints import fingerprint
 from apdepth.training.mono.label_outlines import are_sharp, count_outlines

@@ -9,7 +9,7 @@ from apdepth.errors import InputError
 from apdepth.losses.sdwt_settings import SdwtSettings
 from apdepth.training.config import Settings
 from apdepth.training.data_config import DataConfig, DatasetConfig, ForTraining, ForValidation
-from apdepth.training.run_config import AnyCase, LocalPath, RunConfig
+from apdepth.training.run_config import LocalPath, RunConfig
 
 
 def _as_pair(value: Any) -> Any:
@@ -48,7 +48,7 @@ class DepthDatasetConfig(DatasetConfig):
 class TrainingSet(DepthDatasetConfig, ForTraining):
     size: Size = None
     resolution: NonNegativeInt | None = None
-    image_resampling: Annotated[Literal["bilinear", "bicubic", "nearest"], AnyCase] = "bilinear"
+    image_resampling: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
 
     @validator(mode="after")
     def _check_size(self) -> Self:
@@ -75,7 +75,7 @@ class Recipe(DataConfig[TrainingSet, ValidationSet]):
     """A model's name, a pipeline's folder or Hub id, or Stable Diffusion 2."""
     prior: str | None = None
     """Depth Anything V2, as a .pth file, a folder or a Hub id (unset: the model's own)."""
-    start: Annotated[Literal["stable_diffusion", "trained"], AnyCase] = "trained"
+    start: Literal["stable_diffusion", "trained"] = "trained"
     """What the recipe is meant to start from: stable_diffusion or trained. The other kind is refused."""
 
     depth_scale: PositiveFloat | None = None
@@ -91,7 +91,7 @@ class Recipe(DataConfig[TrainingSet, ValidationSet]):
     """Mirror half of the samples."""
     crop_size: Size = None
     """Train on random crops of this height and width, cut from the encodings of whole images."""
-    normalization: Annotated[Literal["quantile", "prior"] | None, AnyCase] = None
+    normalization: Literal["quantile", "prior"] | None = None
     """What sets the target's scale and shift: quantile or prior (unset: prior, where its map is depth)."""
     normalization_quantile: Annotated[float, Field(ge=0, lt=0.5)] = 0.02
     """The share of valid depth that is clipped at each end."""

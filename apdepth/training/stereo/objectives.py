@@ -1,9 +1,9 @@
 """The losses that a config can name, each with what it needs predicted."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from apdepth.losses import bridgedepthflow, unos
@@ -144,4 +144,13 @@ class FourPass(Settings):
         return bridgedepthflow.four_pass_loss(frames, predicted.flows, batch["scored"], self.temporal_weight)
 
 
-Objective = Annotated[Labels | Stereo | Flow | Depth | DepthFlow | Cycle | FourPass, Field(discriminator="name")]
+def _with_name(objective: Any) -> Any:
+    """`objective: stereo` stands for `objective: {name: stereo}`."""
+    settings = {"name": objective} if isinstance(objective, str) else objective
+    if isinstance(settings, dict) and isinstance(settings.get("name"), str):
+        return settings | {"name": settings["name"].strip().lower()}
+    return settings
+
+
+_AnyObjective = Labels | Stereo | Flow | Depth | DepthFlow | Cycle | FourPass
+Objective = Annotated[_AnyObjective, Field(discriminator="name"), BeforeValidator(_with_name)]

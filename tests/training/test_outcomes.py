@@ -1,0 +1,129 @@
+"""A run says what it achieved, and a failure loses nothing."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from accelerate.state import AcceleratorState
+from huggingface_hub import ModelCard
+from safetensors import SafetensorError
+
+import apdepth
+from apdepth.cli import main
+from apdepth.errors import InputError
+from apdepth.training import checkpoints
+from apdepth.training.mono.datasets import open_data, require_depth_labels
+from apdepth.training.run import Run
+from tests.data.layouts import save
+from tests.training.runs import ROOT, changed, flags, recipe, train, weights
+from training import train_sdwt
+
+
+@pytest.fixture(autouse=True)
+def fresh_accelerator():
+    yield
+    AcceleratorState._reset_state(reset_partial_state=True)
+
+
+def abs_rel(run, step):
+    return json.loads((run / f"validation/step-{step}/scores.json").read_text())["toy"]["abs_rel"]
+
+
+@pytest.mark.parametrize(
+    ("errors", "keep_best", "best", "outcome"),
+    [
+        ([1, 3, 2], False, 0, "did not improve"),
+        ([1, 3, 2], True, 0, "did not improve"),
+        ([3, 1, 2], True, 1, "improved"),
+    ],
+)
+def test_the_start_competes_for_best_and_the_run_says_how_it_went(
+    smoke_run, tmp_path, monkeypatch, errors, keep_best, best, outcome
+):
+    each_image = iter(np.repeat(errors, 2))
+    monkeypatch.setattr(train_sdwt, "assess", lambda *_: ({"abs_rel": next(each_image)}, None))
+    settings = {"max_train_steps": 2, "lr_warmup_steps": 0, "validation_steps": 1, "checkpointing_steps": 1}
+    settings |= {"effective_batch_size": 2, "load_best_model_at_end": keep_best}
+    run = train(tmp_path, pretrained_model_name_or_path=smoke_run, **settings)
+    at_step = [weights(folder) for folder in (smoke_run, run / "checkpoint-1", run / "checkpoint-2")]
+    assert changed(*at_step[:2]) and changed(*at_step[1:])
+    assert json.loads((run / "best/best.json").read_text())["step"] == best
+    assert not changed(weights(run / "best"), at_step[best])
+    assert not changed(weights(run), at_step[best if keep_best else 2])
+    for file in ("README.md", "logs/train.log"):
+        assert f"{outcome}: AbsRel was {errors[0]:.4f} at step 0, and 2.0000 at step 2" in (run / file).read_text()
+
+
+def test_a_card_has_before_and_after_and_a_license(smoke_run):
+    card = ModelCard.load(smoke_run / "README.md")
+    assert all(f"| {abs_rel(smoke_run, step):.4f}" in card.text for step in (0, 8))
+    assert (card.data.license, card.data.license_name) == ("other", "inherited-terms")
+    assert "non-commercial" in (smoke_run / card.data.license_link).read_text()
+
+
+def test_only_the_records_for_resuming_name_a_local_path(adapted_run):
+    files = [path for path in adapted_run.rglob("*") if path.is_file() and "logs" not in path.parts]
+    naming = {path.name for path in files if str(adapted_run.parents[1]).encode() in path.read_bytes()}
+    assert naming == {"config.yaml", "training_state.json"}
+
+
+def test_a_full_disk_gives_advice_and_the_run_resumes(smoke_run, tmp_path, monkeypatch, capsys):
+    def save_file(tensors, path, original=checkpoints.save_file):
+        if (tmp_path / "checkpoint-6").exists():
+            raise SafetensorError("Error while serializing: I/O error: No space left on device (os error 28)")
+        original(tensors, path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "save_file", save_file)
+        assert main(["train", *flags(tmp_path, checkpoints_total_limit=1)]) == 1
+    message = capsys.readouterr().err
+    assert "the disk is full" in message and "latest, the run goes on from step 6" in message
+    assert not list(tmp_path.glob(".partial-*"))
+    assert not changed(weights(train(tmp_path, resume_from_checkpoint="latest")), weights(smoke_run))
+    assert (tmp_path / "README.md").read_text() == (smoke_run / "README.md").read_text()
+
+
+def test_a_lack_of_memory_gives_advice_for_training(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("apdepth.training.mono.model.TrainableModel.forward", lambda *_: np.empty(2**59))
+    assert main(["train", *flags(tmp_path)]) == 1
+    message = capsys.readouterr().err
+    assert "out of memory" in message and "--gradient_checkpointing" in message
+
+
+@pytest.mark.parametrize("is_native", [False, True])
+def test_bf16_is_used_only_on_a_processor_that_has_it(tmp_path, monkeypatch, capsys, is_native):
+    monkeypatch.setattr("apdepth.training.run._cpu_has_bfloat16", lambda: is_native)
+    run = Run(recipe(output_dir=tmp_path, mixed_precision="bf16"))
+    with run.accelerator.autocast():
+        assert (torch.ones(1, 1) @ torch.ones(1, 1)).dtype == (torch.bfloat16 if is_native else torch.float32)
+    assert (run.mixed_precision == "bf16") == is_native != ("Training in float32" in capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("share", [1, 0.01])
+def test_labels_that_are_inverse_depth_are_refused(tmp_path, share):
+    pipeline = apdepth.load(device="cpu", tuned=False)
+    pipeline.prior.config.input_patches = 130
+    image = apdepth.read_image(ROOT / "examples/motorcycle.jpg").resize((180, 120))
+    depth = (1 + 4 * pipeline(image, processing_resolution=0).prediction[0, ..., 0]).astype(np.float32)
+    known = np.random.default_rng(0).random(depth.shape) < share
+    for name, labels in {"depth": depth, "inverse": 10 / depth}.items():
+        save(tmp_path / name / "images/a.png", np.array(image))
+        save(tmp_path / name / "depth/a.npy", labels * known)
+    config = recipe(train_data_dir=str(tmp_path / "depth"))
+    require_depth_labels(pipeline, config, open_data(config))
+    pipeline.save_pretrained(tmp_path / "model")
+    with pytest.raises(InputError, match="seem to be inverse depth"):
+        train(tmp_path / "run", train_data_dir=tmp_path / "inverse", pretrained_model_name_or_path=tmp_path / "model")
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_command_finds_a_config_by_its_name_and_picks_its_trainer(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, file in {"smoke": "model_index.json", "stereo/smoke": "config.json"}.items():
+        assert main(["train", "--config", name, "--output_dir", name, "--max_train_steps", "0"]) == 0
+        assert Path(name, file).exists()
+    assert main(["train", "--config", "laura"]) == 1 and main(["train", "--help"]) == 0
+    printed = capsys.readouterr()
+    assert "laura is no file" in printed.err and "stereo/adapt" in printed.out
