@@ -61,6 +61,8 @@ def require_inside(points: np.ndarray, size: tuple[int, ...], name: str) -> None
     if not (inside := _is_inside(points, size)).all():
         x, y, _ = points[~inside][0]
         hint = " They would fit with x and y swapped." if _is_inside(points[:, [1, 0]], size).all() else ""
+        if np.mean(points[:, :2] < 0) > 0.2:
+            hint = " If they are 3D points, give a calibration with extrinsics."
         raise InputError(
             f"{name}: {np.sum(~inside)} of {len(points)} points lie outside the {size[1]}x{size[0]} image, such as "
             f"x={x:g}, y={y:g}.{hint} {_CONVENTION}"

@@ -12,7 +12,7 @@ from apdepth.errors import InputError
 from apdepth.geometry.agreement import pixels_of, require_inside
 from apdepth.geometry.sensors import read_points
 from apdepth.geometry.spreading import Detail, Pixels, Trend, is_supported
-from apdepth.io.maps import as_plane
+from apdepth.io.arrays import as_plane
 from apdepth.io.pixels import to_rgb
 from apdepth.io.sparse_depth import points_of
 from apdepth.io.units import depth_range, describe_range, is_measured

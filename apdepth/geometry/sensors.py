@@ -9,7 +9,8 @@ import numpy as np
 from apdepth.errors import InputError
 from apdepth.geometry.agreement import is_in_stored_order, require_agreement, require_inside, turned_points
 from apdepth.geometry.scans import PosedCamera, visible_points
-from apdepth.io.maps import as_plane, read_tagged_map, scaled_values
+from apdepth.io.arrays import as_array, as_plane
+from apdepth.io.maps import read_tagged_map, scaled_values
 from apdepth.io.orientation import upright_size
 from apdepth.io.point_tables import read_point_table
 from apdepth.io.roots import NamedBytes
@@ -72,7 +73,7 @@ def _load(source: Any, scale: float | None, name: str) -> tuple[str, np.ndarray]
         return "table", read_point_table(NamedBytes(source.to_csv(index=False).encode(), name), scale)
     if not isinstance(source, str | PathLike):
         try:
-            return "array", np.asarray(source.detach().cpu() if hasattr(source, "detach") else source)
+            return "array", as_array(source)
         except ValueError as error:
             raise InputError(f"points must be Nx3 numbers (x, y, depth): {error}") from error
     path = Path(source)
@@ -95,6 +96,8 @@ def _sorted_out(
     values: np.ndarray, size: tuple[int, ...], calibration: PosedCamera | None, name: str
 ) -> tuple[str, np.ndarray]:
     """Whether an array is a map, rows of x, y and depth, or a scan."""
+    if values.dtype.kind not in "uif":
+        raise InputError(f"{name} must be numbers: Nx3 (x, y, depth), 3D points or a depth map")
     values = as_plane(np.atleast_2d(values))
     width = values.shape[1]
     if width > _MAX_POINT_COLUMNS or values.shape == size or (width > 3 and _has_shape(values.shape, size)):

@@ -7,6 +7,7 @@ import tifffile
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from apdepth.errors import InputError
+from apdepth.io.arrays import as_plane
 from apdepth.io.orientation import read_orientation, turn_like_photo, upright
 from apdepth.io.units import is_measured
 
@@ -36,15 +37,6 @@ def _decode(stream: IO[bytes], as_gray: bool) -> tuple[np.ndarray, int | None]:
             raise InputError(f"it is a color picture (mode {image.mode}), not one channel of measurements")
         return np.asarray(image.convert("L")), tag
     return np.asarray(image), tag
-
-
-def as_plane(values: np.ndarray) -> np.ndarray:
-    """Drop batch and channel axes of length 1, leaving HxW."""
-    while values.ndim > 2 and 1 in (values.shape[0], values.shape[-1]):
-        values = values[..., 0] if values.shape[-1] == 1 else values[0]
-    if values.ndim != 2 or values.dtype.kind not in "buif":
-        raise InputError(f"a map must be HxW numbers, not {values.dtype} of shape {values.shape}")
-    return values
 
 
 def read_tagged_map(stream: IO[bytes], as_gray: bool = False) -> tuple[np.ndarray, bool]:

@@ -143,7 +143,7 @@ def rank_correlation(first: ArrayLike, second: ArrayLike) -> float:
     ranks = [_ranks(_thinned(np.ravel(values))) for values in (first, second)]
     if len(ranks[0]) < 2 or min(map(np.ptp, ranks)) == 0:
         return 0.0
-    return float(np.corrcoef(*ranks)[0, 1])
+    return float(np.corrcoef(ranks[0], ranks[1])[0, 1])
 
 
 def require_not_inverse(measured: ArrayLike, predicted_depth: ArrayLike, name: str, is_evident: bool = False) -> None:

@@ -54,6 +54,8 @@ def test_rows_in_any_container(tmp_path):
         (TRUTH * 0, "no point"),
         (np.random.default_rng(0).uniform(1, 9, TRUTH.shape), "belong to this photo"),
         (np.ones((50, 4)), "need a calibration"),
+        (POINTS - [50, 50, 0], "If they are 3D points"),
+        ([("a", "b", "c")], "must be numbers"),
         ([], "Nx3"),
         ([(1, 2, 3), (1, 2)], "Nx3"),
     ],
