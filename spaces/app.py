@@ -1,112 +1,158 @@
 """The ApDepth demo. Its README lists the settings."""
 
 import os
-from functools import partial
+
+if os.environ.get("SPACES_ZERO_GPU"):  # It must be imported before torch, and does not start without one such function.
+    import spaces
+
+    spaces.GPU(lambda: None)  # type: ignore[attr-defined]
+
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
-from handlers import MAX_FRAMES, Handlers
+import jobs
+import results
+from endpoints import add_endpoints
+from panels import PAGE, DepthPanel, Panel, VideoPanel
 
-from apdepth.speed.memory import keep_freed_memory
+import apdepth
 
 HERE = Path(__file__).resolve().parent
 EXAMPLES = HERE / "examples" if (HERE / "examples").is_dir() else HERE.parent / "examples"
-QUEUE_LENGTH, MAX_UPLOAD = 16, "50mb"
+QUEUE_LENGTH, MAX_UPLOAD_MB = 64, 200
 CLEAN_EVERY, KEEP_FOR = 600, 3600
-
-# With no mode, the uploaded file arrives as it is, and is read as the command line reads it.
-photo_input = partial(gr.Image, type="filepath", image_mode=None, sources=["upload", "clipboard"], height=300)
-
-
-def model_choice(models: dict[str, Any]) -> gr.Dropdown:
-    return gr.Dropdown(list(models), value=next(iter(models)), label="Model")
-
-
-def results(name: str, label: str) -> list[Any]:
-    return [
-        gr.ImageSlider(label=label, format="png", interactive=False, max_height=420, elem_id=f"{name}-slider"),
-        gr.Model3D(label="3D", height=320, interactive=False),
-        gr.File(label="Downloads", file_count="multiple", interactive=False),
-        gr.Textbox(label="What the numbers mean", lines=2, interactive=False),
-    ]
+STYLE = """
+.problem { color: var(--error-text-color); background: var(--error-background-fill); padding: 8px 12px; }
+.picture img { max-height: min(460px, 60vh); object-fit: contain; }
+[id$="-picture"] img { cursor: crosshair; }
+.upload .icon-wrap, .upload .or { display: none; }
+.upload .wrap { min-height: 0; font-size: var(--text-md); }
+"""
 
 
-def on_click(button: gr.Button, handler: Any, inputs: list[Any], outputs: list[Any]) -> None:
-    button.click(handler, inputs, outputs, api_name=handler.__name__, concurrency_id="model", concurrency_limit=1)
+def upload(label: str, name: str, **options: Any) -> gr.File:
+    """Any file arrives as it is. Gradio's own photo and video inputs refuse what phones save."""
+    return gr.File(label=label, height=110, elem_id=name, elem_classes="upload", **options)
 
 
-def photo_tab(handlers: Handlers) -> None:
+def choice(label: str, choices: dict[str, str]) -> gr.Dropdown:
+    return gr.Dropdown(list(choices.items()), value=next(iter(choices.values())), label=label)
+
+
+def model_choice(variable: str) -> gr.Dropdown:
+    return choice("Model", {name: name for name in jobs.offered(variable)})
+
+
+def examples(pictures: list[Any]) -> gr.Gallery:
+    options = {"allow_preview": False, "interactive": False, "object_fit": "cover", "buttons": []}
+    return gr.Gallery(pictures, show_label=False, columns=5, height="auto", fit_columns=False, **options)
+
+
+def load_on_click(gallery: gr.Gallery, rows: list[list[Any]], inputs: list[Any], panel: Panel) -> None:
+    """An example fills `inputs` from the start of the list, empties the rest, and runs."""
+
+    def kept(value: Any) -> Any:
+        return list(map(results.keep, value)) if isinstance(value, list) else results.keep(value)
+
+    def load(click: gr.SelectData) -> list[Any]:
+        row = rows[click.index]
+        return [*map(kept, row), *(component.value for component in inputs[len(row) :]), gr.update(selected_index=None)]
+
+    panel.run_after(gallery.select(load, None, [*inputs, gallery], **PAGE).then)
+
+
+def clear_with(views: list[gr.File], belongings: list[Any]) -> None:
+    """What describes an upload goes when that is removed, as it must be before another can take its place."""
+    empty = [component.value for component in belongings]
+    gr.on([view.clear for view in views], lambda: empty, None, belongings, **PAGE)
+
+
+def photo_tab() -> None:
+    photos = sorted(EXAMPLES.glob("*.jpg"))
     with gr.Row():
         with gr.Column(scale=2):
-            photo, model = photo_input(label="Photo"), model_choice(handlers.pipelines)
-            with gr.Accordion("Meters from measured points", open=False):
-                points = gr.File(label="A CSV of x, y, depth; or a .npy or 16-bit PNG with 0 for missing", height=120)
-                scale = gr.Number(None, label="Units per meter, if not 1 (1000 for millimeters)", minimum=0)
-            button = gr.Button("Estimate depth", variant="primary")
-            gr.Examples([[str(path)] for path in sorted(EXAMPLES.glob("*.jpg"))], photo, cache_examples=False)
+            photo = upload(f"Photo, up to {jobs.MAX_MEGAPIXELS} megapixels", "photo")
+            gallery = examples(list(map(str, photos)))
+            model, button = model_choice("APDEPTH_MODELS"), gr.Button("Estimate depth", variant="primary")
+            with gr.Accordion("Meters from a file of measurements", open=False):
+                gr.Markdown(
+                    "A table such as `x,y,depth_m` and then `320,240,2.5`, with x and y in pixels from the photo's top "
+                    "left. Or a depth sensor's map, as `.npy` or a 16-bit PNG."
+                )
+                points = upload("Measurements", "points")
+                unit = choice("Unit of the points", {"As the file says": "", "m": "m", "cm": "cm", "mm": "mm"})
         with gr.Column(scale=3):
-            on_click(
-                button, handlers.photo, [photo, model, points, scale], results("photo", "Photo and depth; red is near")
-            )
+            panel = DepthPanel("photo", jobs.PhotoJob, [photo, model, points, unit])
+    panel.connect(button)
+    clear_with([photo], [points, unit])
+    load_on_click(gallery, [[path] for path in photos], [photo, points, unit], panel)
 
 
-def stereo_tab(handlers: Handlers) -> None:
+def stereo_job(left: str | None, right: str | None, model: str, files: list[str] | None, *rest: Any) -> jobs.StereoJob:
+    return jobs.StereoJob(left, right, model, tuple(files or ()), *rest)
+
+
+def stereo_tab() -> None:
+    left, right, rig = (EXAMPLES / f"stereo/motorcycle_{name}" for name in ("left.jpg", "right.jpg", "calib.txt"))
     with gr.Row():
         with gr.Column(scale=2):
-            with gr.Row():
-                views = [photo_input(label=f"{side} view", height=200) for side in ("Left", "Right")]
-            model = model_choice(handlers.stereo_models)
-            calibration = gr.File(label="Calibration", height=150)
-            gr.Markdown("For meters: a KITTI, Middlebury or OpenCV YAML file.")
-            with gr.Accordion("Or type the calibration", open=False):
-                rig = [
-                    gr.Number(None, label=name, minimum=0) for name in ("Focal length (pixels)", "Baseline (meters)")
-                ]
+            views = [upload("Left view, or both views in one picture", "left"), upload("Right view", "right")]
+            gallery = examples([str(left)])
+            with gr.Accordion("Calibration, for meters and for raw views", open=False):
+                files = upload("OpenCV, ROS, Kalibr, KITTI or Middlebury", "calibration", file_count="multiple")
+                unit = choice("Unit of the calibration", {"As the file says": "", "m": "m", "cm": "cm", "mm": "mm"})
+                state = choice("The views are", {"As they look": "", "Raw": "raw", "Rectified": "rectified"})
+                gr.Markdown("Or type that of a rectified pair. `doffs` is the right principal point's x minus the left's.")
+                labels = "Focal length (pixels)", "Baseline (meters)", "doffs (pixels)"
+                typed = [gr.Number(None, label=label) for label in labels]
+            model = model_choice("APDEPTH_STEREO_MODELS")
+            fill = gr.Checkbox(True, label="Fill plain walls and occlusions with the monocular shape")
             button = gr.Button("Match the pair", variant="primary")
-            example = [str(EXAMPLES / f"stereo/motorcycle_{name}") for name in ("left.jpg", "right.jpg", "calib.txt")]
-            gr.Examples([example], [*views, calibration], cache_examples=False)
         with gr.Column(scale=3):
-            on_click(
-                button,
-                handlers.stereo,
-                [*views, model, calibration, *rig],
-                results("stereo", "Left view and disparity"),
-            )
+            calibration = [files, *typed, unit, state]
+            panel = DepthPanel("stereo", stereo_job, [*views, model, *calibration, fill])
+    panel.connect(button)
+    clear_with(views, calibration)
+    load_on_click(gallery, [[left, right, [rig]]], [*views, *calibration], panel)
 
 
-def video_tab(handlers: Handlers) -> None:
+def video_tab() -> None:
+    clip = EXAMPLES / "pan.mp4"
     with gr.Row():
         with gr.Column(scale=2):
-            video = gr.Video(label=f"Video, up to {MAX_FRAMES} frames", sources=["upload"], height=300)
-            model, button = model_choice(handlers.pipelines), gr.Button("Estimate video depth", variant="primary")
-            gr.Examples([[str(EXAMPLES / "pan.mp4")]], video, cache_examples=False)
+            video = upload(f"Video; its first {jobs.MAX_SECONDS} s are used", "video")
+            gallery = examples(jobs.VideoJob(str(clip), "").preview())
+            model, button = model_choice("APDEPTH_MODELS"), gr.Button("Estimate video depth", variant="primary")
         with gr.Column(scale=3):
-            result = gr.Video(label="Relative depth; red is near", autoplay=True, loop=True, interactive=False)
-            on_click(button, handlers.video, [video, model], [result])
+            panel = VideoPanel("video", [video, model])
+    panel.connect(button)
+    load_on_click(gallery, [[clip]], [video], panel)
 
 
 def build() -> gr.Blocks:
-    names = (os.environ.get(variable) or "mini" for variable in ("APDEPTH_MODELS", "APDEPTH_STEREO_MODELS"))
-    handlers = Handlers(*([name.strip() for name in listed.split(",") if name.strip()] for listed in names))
+    # The first of each is loaded now, so that a server which cannot work says so at once.
+    jobs.pipeline(next(iter(jobs.offered("APDEPTH_MODELS"))))
+    jobs.stereo_model(next(iter(jobs.offered("APDEPTH_STEREO_MODELS"))))
     with gr.Blocks(title="ApDepth", analytics_enabled=False, delete_cache=(CLEAN_EVERY, KEEP_FOR)) as demo:
         gr.Markdown(
-            "# ApDepth\nDepth from a photo, a rectified stereo pair or a short video. `mini` is a small bundled model "
-            "and not the paper's. Files are deleted after about an hour."
+            "# ApDepth\nDepth from a photo, a stereo pair or a video. `mini` and `large` are our own models, not the "
+            f"paper's. Files may have up to {MAX_UPLOAD_MB} MB, and are deleted after about an hour."
         )
         for title, tab in (("Photo", photo_tab), ("Stereo pair", stereo_tab), ("Video", video_tab)):
             with gr.Tab(title):
-                tab(handlers)
+                tab()
+        add_endpoints()
     return demo.queue(max_size=QUEUE_LENGTH, api_open=False)
 
 
 def launch(**options: Any) -> gr.Blocks:
     """On loopback, unless GRADIO_SERVER_NAME says otherwise, as it does on Hugging Face."""
-    demo = build()
-    demo.launch(max_file_size=MAX_UPLOAD, ssr_mode=False, enable_monitoring=False, run_history=False, **options)
+    demo, limit = build(), f"{MAX_UPLOAD_MB}mb"
+    demo.launch(max_file_size=limit, css=STYLE, ssr_mode=False, enable_monitoring=False, run_history=False, **options)
     return demo
 
 
 if __name__ == "__main__":
-    keep_freed_memory()
+    apdepth.keep_freed_memory()
     launch()

@@ -1,0 +1,66 @@
+"""The API: each call is one job, and gives its files at once."""
+
+import html
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gradio as gr
+import results
+from jobs import PhotoJob, StereoJob, VideoJob, offered
+from messages import FAILURES, explain
+
+_FILES = ["0..1 array", "0..1 picture", "Depth array", "Mesh"]
+
+
+@contextmanager
+def _plain_errors(job: Any) -> Iterator[None]:
+    try:
+        yield
+    except FAILURES as error:
+        raise gr.Error(html.escape(explain(error, job)), print_exception=False) from error
+
+
+def _answer(job: PhotoJob | StereoJob) -> tuple[Any, ...]:
+    with _plain_errors(job):
+        result, files = results.small_result(job, ()), results.downloads(job, _FILES)
+        mesh = next(file for file in files if file.endswith(".glb"))
+        return (result.colors(), result.picture()), mesh, files, results.summary(job, result)
+
+
+def photo(path: str | None, model: str, points: str | None = None, scale: float | None = None) -> tuple[Any, ...]:
+    return _answer(PhotoJob(path, model, points, scale))
+
+
+def stereo(
+    left_path: str | None,
+    right_path: str | None,
+    model: str,
+    calibration: str | None = None,
+    focal_length: float | None = None,
+    baseline: float | None = None,
+    doffs: float | None = None,
+) -> tuple[Any, ...]:
+    files = (calibration,) if calibration else ()
+    return _answer(StereoJob(left_path, right_path, model, files, focal_length, baseline, doffs))
+
+
+def video(path: str | None, model: str) -> str:
+    with _plain_errors(job := VideoJob(path, model)), results.workspace() as folder:
+        return results.keep(job.run(folder))
+
+
+def add_endpoints() -> None:
+    """Components that are never shown give the arguments their types."""
+    with gr.Column(visible=False):
+        model, stereo_model = (
+            gr.Dropdown(list(offered(variable))) for variable in ("APDEPTH_MODELS", "APDEPTH_STEREO_MODELS")
+        )
+        files, numbers = [gr.File() for _ in range(3)], [gr.Number(None) for _ in range(3)]
+        answer = [gr.ImageSlider(format="png"), gr.File(), gr.File(file_count="multiple"), gr.Textbox()]
+        for call, inputs, outputs in [
+            (photo, [files[0], model, files[1], numbers[0]], answer),
+            (stereo, [*files[:2], stereo_model, files[2], *numbers], answer),
+            (video, [files[0], model], answer[1]),
+        ]:
+            gr.Button().click(call, inputs, outputs, api_name=call.__name__, concurrency_id="model")

@@ -1,0 +1,161 @@
+"""What a visitor asks for. A job is a value, so a result can be kept under it and can never be taken for another's."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+import apdepth
+from apdepth import DepthMap, InputError
+
+MAX_MEGAPIXELS, MAX_FRAME_MEGAPIXELS = 64, 9
+MAX_SECONDS, MAX_FRAMES = 5, 150
+_DEFAULT_MODELS = {"APDEPTH_MODELS": "mini, large, da2-small, da2-base, da2-large", "APDEPTH_STEREO_MODELS": "mini"}
+_ONE_JOB = Lock()
+
+
+def offered(variable: str) -> dict[str, str]:
+    """The models that a visitor may choose, by the last part of each name, so that no local path shows."""
+    listed = os.environ.get(variable) or _DEFAULT_MODELS[variable]
+    locations = [name.strip() for name in listed.split(",") if name.strip()]
+    if len(models := {Path(location).name: location for location in locations}) < len(locations):
+        raise InputError(f"The models {listed} must end in different names.")
+    return models
+
+
+@cache
+def _load(load: Callable[..., Any], location: str) -> Any:
+    # Outside its decorated functions, ZeroGPU only pretends to have a GPU.
+    return load(location, device="cpu" if os.environ.get("SPACES_ZERO_GPU") else None)
+
+
+def pipeline(name: str) -> apdepth.ApDepthPipeline:
+    return _load(apdepth.load, offered("APDEPTH_MODELS")[name])
+
+
+def stereo_model(name: str) -> Any:
+    return _load(apdepth.load_stereo, offered("APDEPTH_STEREO_MODELS")[name])
+
+
+def checked(path: str | None, role: str) -> Path:
+    if not path:
+        raise InputError(f"Add {role} first.")
+    try:
+        with Image.open(path) as header:
+            pixels = header.width * header.height
+    except (OSError, Image.DecompressionBombError):
+        return Path(path)  # `apdepth.read_image` says what is wrong with it.
+    if pixels > MAX_MEGAPIXELS * 1e6:
+        raise InputError(f"This demo takes up to {MAX_MEGAPIXELS} megapixels, and {role} has {pixels / 1e6:.0f}.")
+    return Path(path)
+
+
+@dataclass(frozen=True)
+class Result:
+    """`arrays` and `pictures` are what only stereo has to offer, by the endings of their file names."""
+
+    depth: DepthMap
+    note: str = ""
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    pictures: dict[str, Image.Image] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PhotoJob:
+    photo: str | None
+    model: str
+    points: str | None = None
+    unit: float | str | None = None
+
+    @property
+    def name(self) -> str:
+        return Path(self.photo or "").stem
+
+    def preview(self) -> list[Image.Image]:
+        return [apdepth.read_image(checked(self.photo, "a photo"))] if self.photo else []
+
+    def run(self) -> Result:
+        result = apdepth.predict(checked(self.photo, "a photo"), pipeline(self.model))
+        return Result(result.with_points(Path(self.points), self.unit or None) if self.points else result)
+
+
+@dataclass(frozen=True)
+class StereoJob:
+    left: str | None
+    right: str | None
+    model: str
+    calibration: tuple[str, ...] = ()
+    focal_length: float | None = None
+    baseline: float | None = None
+    doffs: float | None = None
+    unit: str | None = None
+    views: str | None = None
+    fill: bool = False
+
+    @property
+    def name(self) -> str:
+        return Path(self.left or "").stem
+
+    def preview(self) -> list[Image.Image]:
+        return [apdepth.read_image(checked(view, "a view")) for view in (self.left, self.right) if view]
+
+    def _rig(self) -> Any:
+        if not (self.focal_length or self.baseline or self.doffs):
+            files = list(map(Path, self.calibration))
+            return apdepth.read_calibration(files, self.unit or None) if files else None
+        if self.calibration or not (self.focal_length and self.baseline):
+            raise InputError("Give either a calibration file, or both the focal length and the baseline.")
+        return apdepth.Calibration.rectified(self.focal_length, self.baseline, self.doffs or 0)
+
+    def run(self) -> Result:
+        left, right = checked(self.left, "the left view"), self.right and checked(self.right, "the right view")
+        fill = self.fill and pipeline(next(iter(offered("APDEPTH_MODELS"))))
+        found = apdepth.predict_stereo(
+            left, right or None, stereo_model(self.model), calibration=self._rig(), fill=fill, views=self.views or None
+        )
+        pictures = {"occlusion": Image.fromarray(np.uint8(255) * found.occluded)}
+        note = "_disp.npy holds disparity in pixels."
+        if found.from_raw_views:
+            pictures["rectified"] = found.image
+            note += " The views were raw, so the maps are for the rectified left view."
+        return Result(found.to_depth_map(), note, {"disp": found.disparity}, pictures)
+
+
+@lru_cache(2)
+def full_result(job: PhotoJob | StereoJob) -> Result:
+    with _ONE_JOB:
+        return job.run()
+
+
+@dataclass(frozen=True)
+class VideoJob:
+    video: str | None
+    model: str
+
+    def preview(self) -> list[Image.Image]:
+        if not self.video:
+            return []
+        with apdepth.open_clip(Path(self.video), max_seconds=MAX_SECONDS) as clip:
+            (first,) = next(clip.frames).views
+        if first.width * first.height > MAX_FRAME_MEGAPIXELS * 1e6:
+            raise InputError(f"This demo takes videos of up to 4K, and this one is {first.width}x{first.height}.")
+        return [first]
+
+    def seconds(self) -> tuple[float, float | None]:
+        """How much of the video is used, and its whole length if its header says."""
+        with apdepth.open_clip(Path(str(self.video)), max_seconds=MAX_SECONDS) as clip:
+            limit = min(MAX_SECONDS, float(MAX_FRAMES / clip.rate))
+            return limit, clip.length and float(clip.length / clip.rate)
+
+    def run(self, folder: Path, progress: Callable[[int, int | None], object] | None = None) -> Path:
+        if not self.preview():
+            raise InputError("Add a video first.")
+        options = {"outputs": ["disparity"], "max_seconds": self.seconds()[0], "stereo": False, "progress": progress}
+        with _ONE_JOB:
+            return apdepth.predict_video(pipeline(self.model), Path(str(self.video)), folder, **options)

@@ -1,0 +1,154 @@
+"""A result as pictures, a 3D view and files."""
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from gradio.processing_utils import save_file_to_cache
+from gradio.utils import get_upload_folder
+from jobs import PhotoJob, StereoJob, full_result
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+import apdepth
+from apdepth import DepthMap
+
+Point = tuple[int, int, float]
+"""x and y in the small picture, and meters."""
+
+VIEWS = {"Depth": "depth_colored", "Photo": "", "Control image": "disparity", "Normals": "normals", "Sky": "sky"}
+DOWNLOADS = {
+    "Colored depth": ("depth_colored", "_pred_colored.png"),
+    "Control image": ("disparity", "_disparity.png"),
+    "Depth array": ("depth", "_depth.npy"),
+    "Mesh": ("mesh", "_mesh.glb"),
+    "Normals": ("normals", "_normals.png"),
+    "Sky mask": ("sky", "_sky.png"),
+    "EXR": ("exr", "_depth.exr"),
+    "Point cloud": ("point_cloud", "_points.ply"),
+    "0..1 array": ("depth_npy", "_pred.npy"),
+    "0..1 picture": ("depth_bw", "_pred.png"),
+}
+_VERTICES, _SIDE = 120_000, 1024
+_VIEWER_HALF_ANGLE = 0.4
+"""Gradio's 3D viewer sees this many radians above its axis, and ignores a file's camera."""
+
+
+@contextmanager
+def workspace() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="apdepth-") as folder:
+        yield Path(folder)
+
+
+def keep(path: str | Path) -> str:
+    """Copy a file to Gradio's cache, which serves it and deletes it in time."""
+    return save_file_to_cache(path, get_upload_folder())
+
+
+def shrunk(image: Image.Image) -> Image.Image:
+    """A copy that is quick to send, without the upload's metadata."""
+    small = ImageOps.contain(image, (_SIDE, _SIDE)) if max(image.size) > _SIDE else image.copy()
+    small.info = {}
+    return small
+
+
+def side_by_side(images: Sequence[Image.Image]) -> Image.Image | None:
+    if not images:
+        return None
+    views = list(map(shrunk, images))
+    joined = Image.new("RGB", (sum(view.width for view in views), max(view.height for view in views)))
+    for index, view in enumerate(views):
+        joined.paste(view, (sum(earlier.width for earlier in views[:index]), 0))
+    return joined
+
+
+@lru_cache(32)
+def small_result(job: PhotoJob | StereoJob, points: tuple[Point, ...] = ()) -> DepthMap:
+    """At the size that is shown, so that a click is answered at once and a visitor holds little memory."""
+    if points:
+        return small_result(job, ()).with_points(list(points), "m")
+    full = full_result(job).depth
+    image = shrunk(full.colors())
+    size = image.height, image.width
+    at = np.ix_(*(((np.arange(small) + 0.5) * side / small).astype(int) for small, side in zip(size, full.shape, strict=True)))
+    camera = None if full.camera_source == "assumed" else full.camera.resized(full.shape, size)
+    fields = {"sky": full.sky[at], "has_true_shape": full.has_true_shape, "camera_source": full.camera_source}
+    return DepthMap(full.depth[at], full.unit, image, camera, relative=full.relative[at], **fields)
+
+
+def picture(result: DepthMap, view: str, marks: dict[tuple[int, int], str]) -> Image.Image:
+    """One of `VIEWS`, with a label at each of the `marks`."""
+    output = VIEWS[view]
+    if output == "disparity":
+        shown = Image.fromarray((np.asarray(result.picture(output)) >> 8).astype(np.uint8)).convert("RGB")
+    elif output:
+        shown = result.picture(output, scale=output == "depth_colored" and result.unit == "m").convert("RGB")
+    else:
+        shown = result.colors().copy()
+    size = max(12, max(result.shape) // 28)
+    pen, font = ImageDraw.Draw(shown), ImageFont.load_default(size)
+    for (x, y), label in marks.items():
+        pen.circle((x, y), size / 4, "white", "black", max(1, size // 12))
+        side, anchor = (1, "lm") if x < 0.7 * shown.width else (-1, "rm")
+        place = x + side * size / 2, min(max(y, size), result.shape[0] - size)
+        pen.text(place, label, "white", font, anchor, stroke_width=max(1, size // 10), stroke_fill="black")
+    return shown
+
+
+def distance_at(result: DepthMap, x: int, y: int) -> str:
+    if result.sky[y, x]:
+        return "too far to tell"
+    if not (depth := result.depth[y, x]):
+        return "unknown"
+    return f"{depth:.3g} m" if result.unit == "m" else f"{depth / result.range[0]:.3g} times the nearest"
+
+
+def scene(result: DepthMap) -> tuple[str, float]:
+    """A mesh for the viewer, and the distance from which it looks like the photo.
+
+    The viewer turns about the middle of the bounding box, so two specks make the subject its middle. A photo that
+    is taller than the viewer's angle is narrowed to fit. The mesh among the downloads has neither change.
+    """
+    surface, (height, width) = result.mesh(_VERTICES), result.shape
+    middle = np.s_[height // 4 : 3 * height // 4 + 1, width // 4 : 3 * width // 4 + 1]
+    seen = result.depth[middle][result.disparity[middle] > 0]
+    distance = float(np.quantile(seen if seen.size else -surface.vertices[:, 2], 0.3))
+    fit = min(1, math.tan(_VIEWER_HALF_ANGLE) * surface.camera.fy / (height / 2))
+    camera = replace(surface.camera, fx=surface.camera.fx / fit, fy=surface.camera.fy / fit)
+    vertices, subject = surface.vertices * np.float32([fit, fit, 1]), np.float32([0, 0, -distance])
+    reach = 1.01 * np.abs(vertices - subject).max(0)
+    specks = len(vertices) + np.repeat([[0], [1]], 3, 1)
+    vertices = np.vstack([vertices, subject - reach, subject + reach]).astype(np.float32)
+    surface = replace(surface, vertices=vertices, faces=np.vstack([surface.faces, specks]), camera=camera)
+    with workspace() as folder:
+        apdepth.write_surface(folder / "view.glb", surface, mesh=True, note="for viewing, not for measuring")
+        return keep(folder / "view.glb"), distance
+
+
+def downloads(job: PhotoJob | StereoJob, chosen: Sequence[str], points: tuple[Point, ...] = ()) -> list[str]:
+    """At the upload's size, and named after it."""
+    full = full_result(job)
+    result = full.depth
+    if points:
+        zoom = np.divide(result.shape, small_result(job, ()).shape)
+        result = result.with_points([((x + 0.5) * zoom[1] - 0.5, (y + 0.5) * zoom[0] - 0.5, z) for x, y, z in points], "m")
+    with workspace() as folder:
+        for output, ending in map(DOWNLOADS.__getitem__, chosen):
+            ending = ending.replace("_depth.", "_depth_m.") if result.unit == "m" else ending
+            result.save(folder / f"{job.name}{ending}", output, max_vertices=_VERTICES)
+        for ending, values in full.arrays.items():
+            np.save(folder / f"{job.name}_{ending}.npy", values)
+        for ending, image in full.pictures.items():
+            Image.fromarray(np.asarray(image)).save(folder / f"{job.name}_{ending}.png")
+        return [keep(path) for path in sorted(folder.iterdir())]
+
+
+def summary(job: PhotoJob | StereoJob, result: DepthMap) -> str:
+    full = full_result(job)
+    completion = result.completion or full.depth.completion
+    sentences = [result.describe(), *([str(completion)] if completion else [])]
+    return " ".join([*(f"{text[0].upper()}{text[1:]}." for text in sentences), full.note]).strip()
