@@ -32,6 +32,8 @@ _HOMES = {
     "predict_video": "apdepth.inference.video_files",
     "VideoPredictor": "apdepth.inference.frames",
     "read_image": "apdepth.io.images",
+    "open_clip": "apdepth.io.videos",
+    "keep_freed_memory": "apdepth.speed.memory",
     "points_of": "apdepth.io.sparse_depth",
     "write_surface": "apdepth.io.surface_files",
     "load": "apdepth.mono.loading",
@@ -77,6 +79,7 @@ if TYPE_CHECKING:
     from apdepth.io.images import read_image as read_image
     from apdepth.io.sparse_depth import points_of as points_of
     from apdepth.io.surface_files import write_surface as write_surface
+    from apdepth.io.videos import open_clip as open_clip
     from apdepth.mono.loading import load as load
     from apdepth.mono.pipeline_apdepth import ApDepthPipeline as ApDepthPipeline
     from apdepth.mono.priors import load_prior as load_prior
@@ -86,6 +89,7 @@ if TYPE_CHECKING:
     from apdepth.publishing import publish as publish
     from apdepth.results.depth_map import DepthMap as DepthMap
     from apdepth.results.outputs import Outputs as Outputs
+    from apdepth.speed.memory import keep_freed_memory as keep_freed_memory
     from apdepth.stereo.loading import load_stereo as load_stereo
     from apdepth.stereo.matching import StereoResult as StereoResult
     from apdepth.stereo.matching import match_stereo as match_stereo

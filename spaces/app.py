@@ -2,10 +2,13 @@
 
 import os
 
-if os.environ.get("SPACES_ZERO_GPU"):  # It must be imported before torch, and does not start without one such function.
+if os.environ.get("SPACES_ZERO_GPU"):  # ZeroGPU does not start without one such function.
     import spaces
 
-    spaces.GPU(lambda: None)  # type: ignore[attr-defined]
+    @spaces.GPU  # type: ignore[attr-defined]
+    def unused() -> None:
+        """The models run on the CPU, which spends none of a visitor's GPU quota."""
+
 
 from pathlib import Path
 from typing import Any
@@ -103,7 +106,9 @@ def stereo_tab() -> None:
                 files = upload("OpenCV, ROS, Kalibr, KITTI or Middlebury", "calibration", file_count="multiple")
                 unit = choice("Unit of the calibration", {"As the file says": "", "m": "m", "cm": "cm", "mm": "mm"})
                 state = choice("The views are", {"As they look": "", "Raw": "raw", "Rectified": "rectified"})
-                gr.Markdown("Or type that of a rectified pair. `doffs` is the right principal point's x minus the left's.")
+                gr.Markdown(
+                    "Or type that of a rectified pair. `doffs` is the right principal point's x minus the left's."
+                )
                 labels = "Focal length (pixels)", "Baseline (meters)", "doffs (pixels)"
                 typed = [gr.Number(None, label=label) for label in labels]
             model = model_choice("APDEPTH_STEREO_MODELS")
