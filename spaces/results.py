@@ -74,9 +74,9 @@ def small_result(job: PhotoJob | StereoJob, points: tuple[Point, ...] = ()) -> D
     full = full_result(job).depth
     image = shrunk(full.colors())
     size = image.height, image.width
-    at = np.ix_(
-        *(((np.arange(small) + 0.5) * side / small).astype(int) for small, side in zip(size, full.shape, strict=True))
-    )
+    rows = ((np.arange(image.height) + 0.5) * full.shape[0] / image.height).astype(int)
+    columns = ((np.arange(image.width) + 0.5) * full.shape[1] / image.width).astype(int)
+    at = np.ix_(rows, columns)
     camera = None if full.camera_source == "assumed" else full.camera.resized(full.shape, size)
     fields = {"sky": full.sky[at], "has_true_shape": full.has_true_shape, "camera_source": full.camera_source}
     return DepthMap(full.depth[at], full.unit, image, camera, relative=full.relative[at], **fields)
@@ -136,10 +136,9 @@ def downloads(job: PhotoJob | StereoJob, chosen: Sequence[str], points: tuple[Po
     full = full_result(job)
     result = full.depth
     if points:
-        zoom = np.divide(result.shape, small_result(job, ()).shape)
-        result = result.with_points(
-            [((x + 0.5) * zoom[1] - 0.5, (y + 0.5) * zoom[0] - 0.5, z) for x, y, z in points], "m"
-        )
+        measured = np.array(points)
+        measured[:, :2] = (measured[:, :2] + 0.5) * np.divide(result.shape, small_result(job, ()).shape)[::-1] - 0.5
+        result = result.with_points(measured, "m")
     with workspace() as folder:
         for output, ending in map(DOWNLOADS.__getitem__, chosen):
             ending = ending.replace("_depth.", "_depth_m.") if result.unit == "m" else ending
