@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from PIL import Image
 from transformers import AutoModel
 
-from apdepth import load_stereo, match_stereo, optimize
+from apdepth import load_stereo, match_stereo, optimize, predict_stereo
 from apdepth.cli.errors import plain_errors
 from apdepth.data import load_stereo_dataset
 from apdepth.evaluation.predictors.sgbm import sgbm_disparity
@@ -40,9 +41,10 @@ def time_bundled(model: StereoModel, untuned: StereoModel, size: tuple[int, int]
         "mini": partial(disparity, model, *views, occlusion=True),
         "mini, untuned": partial(disparity, untuned, *views, occlusion=True),
         "mini, without the occlusion mask": partial(disparity, model, *views),
+        "mini, filled": lambda: predict_stereo(*views, model, fill=True).disparity,
         "OpenCV SGBM": lambda: sgbm_disparity(views[0], views[1]),
     }
-    compare("Stereo, {}x{}".format(*size), jobs, model.device, repeats, peers=["OpenCV SGBM"])
+    compare("Stereo, {}x{}".format(*size), jobs, model.device, repeats, peers=["mini, filled", "OpenCV SGBM"])
 
 
 def time_published(name: str, model: StereoModel, repeats: int) -> None:
@@ -56,18 +58,31 @@ def time_published(name: str, model: StereoModel, repeats: int) -> None:
     compare(name, jobs, model.device, repeats)
 
 
+def _scores(row: dict[str, Any], found: np.ndarray, confidence: np.ndarray | None) -> list[float]:
+    """D1 and EPE, D1 on occluded pixels if they are labeled, and D1 on the surest 80%."""
+
+    def score(pixels: np.ndarray, name: str = "d1_all") -> float:
+        return (score_stereo(found, row["disparity"], pixels) or {}).get(name, np.nan)
+
+    valid = row["valid"]
+    hidden = np.nan if row.get("visible") is None else score(valid & ~row["visible"])
+    surest = np.nan if confidence is None else score(valid & (confidence >= np.quantile(confidence[valid], 0.2)))
+    return [score(valid), score(valid, "epe"), hidden, surest]
+
+
 def accuracy_table(model: StereoModel, location: str) -> str:
-    matchers: dict[str, Callable[..., np.ndarray]] = {
-        "mini": partial(disparity, model),
-        "OpenCV SGBM": sgbm_disparity,
-    }
-    errors = defaultdict(list)
+    scores = defaultdict(list)
     for row in load_stereo_dataset(location):
-        for name, match in matchers.items():
-            if scores := score_stereo(match(row["left"], row["right"]), row["disparity"], row["valid"]):
-                errors[row["source"].rstrip("0123456789"), name].append((scores["d1_all"], scores["epe"]))
-    rows = [(*key, len(pairs), *(f"{mean:.2f}" for mean in np.mean(pairs, 0))) for key, pairs in errors.items()]
-    return markdown_table(["Data", "Matcher", "Pairs", "D1 (%)", "EPE (px)"], rows)
+        views, source = (row["left"], row["right"]), row["source"].rstrip("0123456789")
+        plain, filled = (predict_stereo(*views, model, fill=fill) for fill in (False, True))
+        scores[source, "mini"].append(_scores(row, plain.disparity, plain.confidence))
+        scores[source, "mini, filled"].append(_scores(row, filled.disparity, None))
+        scores[source, "OpenCV SGBM"].append(_scores(row, sgbm_disparity(*views), None))
+    rows = []
+    for key, pairs in scores.items():
+        means = np.ma.masked_invalid(pairs).mean(0).tolist()
+        rows.append((*key, len(pairs), *("" if mean is None else f"{mean:.2f}" for mean in means)))
+    return markdown_table(["Data", "Matcher", "Pairs", "D1 (%)", "EPE (px)", "D1, occluded", "D1, surest 80%"], rows)
 
 
 def main() -> None:
@@ -75,6 +90,7 @@ def main() -> None:
     add_options(parser, ["500x741", "375x1242"], repeats=5)
     parser.add_argument("--data", help="score on these labeled pairs, instead of timing")
     parser.add_argument("--model", help="another model in the place of mini")
+    parser.add_argument("--published", nargs="*", default=list(PUBLISHED), choices=PUBLISHED, help="which to time")
     options = parser.parse_args()
 
     cv2.setNumThreads(torch.get_num_threads())
@@ -84,8 +100,8 @@ def main() -> None:
         return
     for size in options.sizes:
         time_bundled(model, load_stereo(options.model, options.device, tuned=False), size, options.repeats)
-    for name, config in PUBLISHED.items():
-        time_published(name, AutoModel.from_config(config).to(model.device).eval(), options.repeats)
+    for name in options.published:
+        time_published(name, AutoModel.from_config(PUBLISHED[name]).to(model.device).eval(), options.repeats)
 
 
 if __name__ == "__main__":

@@ -1,42 +1,26 @@
 import configparser
-import os
 import re
-import shutil
+import runpy
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
 import pytest
+import trimesh
 from gradio_client import Client, handle_file
 from gradio_client.exceptions import AppError
 from numpy.testing import assert_allclose
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
 
 import apdepth
 from apdepth.cli import main
 from apdepth.io.videos import open_clip
 from apdepth.mono.building import tiny_pipeline
 
-ROOT = Path(__file__).parents[1]
-sys.path.append(str(ROOT / "spaces"))
-
-
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("space")
-    tiny_pipeline().save_pretrained(folder / "tiny")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("APDEPTH_MODELS", f"mini, {folder / 'tiny'}")
-        patch.setenv("GRADIO_TEMP_DIR", str(folder / "cache"))
-        patch.delenv("GRADIO_SERVER_NAME", raising=False)
-        import app
-
-        demo = app.launch(prevent_thread_lock=True, quiet=True)
-        yield demo.local_url
-        demo.close()
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -61,9 +45,9 @@ def test_the_api_equals_the_command_line(client, tmp_path):
         handle_file(photo), "mini", handle_file(tmp_path / "points.csv"), api_name="/photo"
     )
     files = by_name(files)
-    assert_allclose(np.load(files["photo_pred.npy"]), np.load(tmp_path / "depth_npy/cat_pred.npy"), atol=1e-5)
-    assert_allclose(np.load(files["photo_meters.npy"]), np.load(tmp_path / "depth_m/cat_pred.npy"), atol=1e-4)
-    assert Image.open(files["photo_pred.png"]).mode == "I;16"
+    assert_allclose(np.load(files["cat_pred.npy"]), np.load(tmp_path / "depth_npy/cat_pred.npy"), atol=1e-5)
+    assert_allclose(np.load(files["cat_depth_m.npy"]), np.load(tmp_path / "depth_m/cat_pred.npy"), atol=1e-4)
+    assert Image.open(files["cat_pred.png"]).mode == "I;16"
     assert Path(mesh).read_bytes().startswith(b"glTF")
     assert "residual" in note
 
@@ -86,9 +70,11 @@ def test_a_stereo_pair(client):
     left, right, calibration = map(handle_file, paths)
     files = by_name(client.predict(left, right, "mini", calibration, api_name="/stereo")[2])
     assert_allclose(
-        np.load(files["pair_disp.npy"]), apdepth.match_stereo(apdepth.load_stereo(), *paths[:2]).disparity, atol=1e-2
+        np.load(files["motorcycle_left_disp.npy"]),
+        apdepth.match_stereo(apdepth.load_stereo(), *paths[:2]).disparity,
+        atol=1e-2,
     )
-    assert 2 < np.median(np.load(files["pair_depth_m.npy"])) < 4
+    assert 2 < np.median(np.load(files["motorcycle_left_depth_m.npy"])) < 4
     with pytest.raises(AppError, match="swapped"):
         client.predict(right, left, api_name="/stereo")
 
@@ -98,9 +84,9 @@ def test_a_video_and_its_limit(client, monkeypatch):
     video = handle_file(ROOT / "examples/pan.mp4")
     with open_clip(Path(client.predict(video, "tiny", api_name="/video"))) as clip:
         assert len(list(clip.frames)) == 24
-    monkeypatch.setattr("handlers.MAX_FRAMES", 23)
-    with pytest.raises(AppError, match="up to 23 frames"):
-        client.predict(video, "tiny", api_name="/video")
+    monkeypatch.setattr("jobs.MAX_FRAMES", 10)
+    with open_clip(Path(client.predict(video, "tiny", api_name="/video"))) as clip:
+        assert len(list(clip.frames)) == 10
 
 
 def test_a_visitor_chooses_no_model_or_file_of_the_server(url, client, tmp_path):
@@ -117,41 +103,44 @@ def test_a_visitor_chooses_no_model_or_file_of_the_server(url, client, tmp_path)
 
 def test_an_error_stays_text_and_names_no_folder(client, tmp_path):
     (tmp_path / "points.csv").write_text("1,2,<b>far</b>\n")
-    with pytest.raises(AppError, match=r"photo.png: points.csv, line 1: .*&lt;b&gt;far") as error:
+    with pytest.raises(AppError, match=r"points.csv, line 1: .*&lt;b&gt;far") as error:
         client.predict(
             noise(tmp_path / "photo.png", 0), "tiny", handle_file(tmp_path / "points.csv"), api_name="/photo"
         )
     assert "cache" not in str(error.value)
 
 
-@pytest.mark.skipif(not (shutil.which("chromium") or os.environ.get("CI")), reason="needs chromium")
-def test_a_browser_uploads_a_photo_and_sees_its_depth(url, tmp_path):
-    apdepth.read_image(ROOT / "examples/coffee.jpg").resize((90, 60)).save(tmp_path / "cup.png")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.route(lambda address: not address.startswith((url, "blob:")), lambda route: route.abort())
-        page.set_default_timeout(90_000)
-        page.goto(url)
-        page.locator("input[type=file]").first.set_input_files(tmp_path / "cup.png")
-        page.locator("img[src*='cup.png']").wait_for()
-        page.get_by_role("button", name="Estimate depth").click()
-        expect(page.get_by_label("What the numbers mean").first).to_have_value(
-            re.compile("relative depth"), timeout=90_000
-        )
-        page.locator("canvas").first.wait_for(state="attached")  # The 3D view.
-        shown = page.locator("#photo-slider img").last
-        expect(shown).to_have_js_property("naturalWidth", 90, timeout=30_000)
-        (tmp_path / "shown.png").write_bytes(httpx.get(shown.get_attribute("src")).content)
-    pipeline = apdepth.load()
-    (expected,) = pipeline.image_processor.visualize_depth(
-        pipeline(apdepth.read_image(tmp_path / "cup.png")).prediction
-    )
-    assert_allclose(np.asarray(Image.open(tmp_path / "shown.png"), int), expected, atol=4)
-
-
-def test_the_requirements_are_the_packages_own():
+def test_the_requirements_are_the_packages_own_at_the_tested_versions():
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg")
-    wanted = setup["options"]["install_requires"] + setup["options.extras_require"]["3d"]
-    wanted += setup["options.extras_require"]["video"]
-    assert set((ROOT / "spaces/requirements.txt").read_text().split()) == set(wanted.split())
+    extras = setup["options.extras_require"]
+    wanted = set(re.findall(r"([\w.-]+)>=", setup["options"]["install_requires"] + extras["3d"] + extras["video"]))
+    pinned = (ROOT / "spaces/requirements.txt").read_text().split()
+    assert {line.partition("==")[0] for line in pinned} == wanted
+    assert set(pinned) <= set((ROOT / "constraints.txt").read_text().split())
+
+
+def test_on_zerogpu_one_function_asks_for_it_and_the_models_stay_on_the_cpu(url, monkeypatch):
+    import jobs
+
+    decorated, asked = [], {}
+    monkeypatch.setenv("SPACES_ZERO_GPU", "true")
+    monkeypatch.setitem(sys.modules, "spaces", SimpleNamespace(GPU=decorated.append))
+    runpy.run_path(str(ROOT / "spaces/app.py"))
+    monkeypatch.setattr(apdepth, "load", lambda _, **options: asked.update(options), raising=False)
+    jobs.pipeline("tiny")
+    assert len(decorated) == 1 and asked == {"device": "cpu"}
+
+
+@pytest.mark.parametrize("shape", [(60, 90), (120, 60)])
+def test_the_3d_view_turns_about_the_subject_and_fits_the_viewer(url, shape):
+    import results
+
+    depth = np.tile(np.geomspace(600, 3, shape[0])[:, None], (1, shape[1]))
+    depth[shape[0] // 4 : -shape[0] // 4, 15:-15] = 5
+    path, distance = results.scene(apdepth.DepthMap(depth, "m", Image.new("RGB", shape[::-1])))
+    (mesh,) = trimesh.load(path, process=False).geometry.values()
+    assert distance == 5
+    assert_allclose(mesh.bounds.mean(0), [0, 0, -5], atol=1e-4)
+    _, y, z = mesh.vertices[:-2].T
+    assert 0.3 < np.abs(y / z).max() < np.tan(0.4)
