@@ -29,6 +29,8 @@ STYLE = """
 .problem { color: var(--error-text-color); background: var(--error-background-fill); padding: 8px 12px; }
 .picture img { max-height: min(460px, 60vh); object-fit: contain; }
 [id$="-picture"] img { cursor: crosshair; }
+.examples .grid-wrap { min-height: 0; height: auto; overflow: hidden; }
+.examples .grid-container { grid-template: auto / repeat(5, minmax(0, 1fr)); }
 .upload .icon-wrap, .upload .or { display: none; }
 .upload .wrap { min-height: 0; font-size: var(--text-md); }
 """
@@ -49,7 +51,7 @@ def model_choice(variable: str) -> gr.Dropdown:
 
 def examples(pictures: list[Any]) -> gr.Gallery:
     options = {"allow_preview": False, "interactive": False, "object_fit": "cover", "buttons": []}
-    return gr.Gallery(pictures, show_label=False, columns=5, height="auto", fit_columns=False, **options)
+    return gr.Gallery(pictures, show_label=False, columns=5, fit_columns=False, elem_classes="examples", **options)
 
 
 def load_on_click(gallery: gr.Gallery, rows: list[list[Any]], inputs: list[Any], panel: Panel) -> None:

@@ -18,6 +18,8 @@ from messages import FAILURES, explain
 PAGE: dict[str, Any] = {"concurrency_id": "page", "api_visibility": "private", "show_progress": "hidden"}
 MODEL: dict[str, Any] = {"concurrency_id": "model", "api_visibility": "private"}
 _INTO_VIEW = "() => {{ if (innerWidth < 800) document.getElementById('{}').scrollIntoView({{behavior: 'smooth'}}) }}"
+_HIDDEN = "hidden"
+"""Unlike `False`, it leaves the components in the page, where they do not miss an update."""
 _FIRST_DOWNLOADS = list(results.DOWNLOADS)[:4]
 
 
@@ -107,7 +109,7 @@ class DepthPanel(Panel):
 
     def __init__(self, name: str, make_job: Callable[..., Any], inputs: list[Any]) -> None:
         super().__init__(name, make_job, inputs)
-        with gr.Column(visible=False, elem_id=f"{name}-result") as self.box:
+        with gr.Column(visible=_HIDDEN, elem_id=f"{name}-result") as self.box:
             with gr.Tabs():
                 with gr.Tab("Measure"):
                     self._add_measuring()
@@ -148,7 +150,7 @@ class DepthPanel(Panel):
 
     def blank(self) -> dict[Any, Any]:
         emptied = dict.fromkeys([self.picture, self.slider, self.scene, self.files])
-        return emptied | {self.box: gr.update(visible=False)}
+        return emptied | {self.box: gr.update(visible=_HIDDEN)}
 
     def draw(self, visit: Visit, *settings: Any) -> Iterator[dict[Any, Any]]:
         (view, chosen), job, points = settings, visit.job, visit.points
@@ -220,7 +222,7 @@ def _labels(points: Sequence[results.Point]) -> list[str]:
 class VideoPanel(Panel):
     def __init__(self, name: str, inputs: list[Any]) -> None:
         super().__init__(name, VideoJob, inputs)
-        with gr.Column(visible=False, elem_id=f"{name}-result") as self.box:
+        with gr.Column(visible=_HIDDEN, elem_id=f"{name}-result") as self.box:
             self.video = gr.Video(show_label=False, autoplay=True, loop=True, interactive=False, height=460)
             self.files = gr.File(label="Downloads", file_count="multiple", interactive=False, elem_id=f"{name}-files")
         self.outputs += [self.box, self.video, self.files]
@@ -235,7 +237,7 @@ class VideoPanel(Panel):
             visit.start(job, videos=list(map(results.keep, videos)))
 
     def blank(self) -> dict[Any, Any]:
-        return {self.video: None, self.files: None, self.box: gr.update(visible=False)}
+        return {self.video: None, self.files: None, self.box: gr.update(visible=_HIDDEN)}
 
     def draw(self, visit: Visit, *settings: Any) -> Iterator[dict[Any, Any]]:
         meaning = "Red is near. The gray clip is a control video, in which white is near."

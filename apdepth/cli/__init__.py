@@ -5,12 +5,12 @@ import sys
 from collections.abc import Sequence
 
 from apdepth import __version__
-from apdepth.cli import convert, evaluate, export, models, predict, publish, stereo, train, upgrade, video
+from apdepth.cli import calibrate, convert, evaluate, export, models, predict, publish, stereo, train, upgrade, video
 from apdepth.cli.arguments import Parser
 from apdepth.cli.errors import describe_failure
 from apdepth.speed.memory import keep_freed_memory
 
-SUBCOMMANDS = (predict, stereo, video, evaluate, train, convert, export, publish, models, upgrade)
+SUBCOMMANDS = (predict, stereo, calibrate, video, evaluate, train, convert, export, publish, models, upgrade)
 
 
 def build_parser() -> argparse.ArgumentParser:
