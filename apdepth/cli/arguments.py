@@ -22,7 +22,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         for name in (None, "store"):
-            self.register("action", name, _Store)  # type: ignore[arg-type]
+            self.register("action", name, _Store)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         self.given: set[str] = set()

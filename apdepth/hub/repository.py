@@ -54,7 +54,7 @@ class Repository:
         """`None` for a folder."""
         if not is_hub_id(self.location):
             return None
-        access = self.access | {"local_files_only": self.local_files_only or is_offline_mode()}
+        access: dict[str, Any] = self.access | {"local_files_only": self.local_files_only or is_offline_mode()}
         return resolve_revision(str(self), revision=self.revision, **access)
 
     def find(self, *patterns: str) -> list[Path]:

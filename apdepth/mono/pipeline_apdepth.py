@@ -241,7 +241,8 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
             return torch.cat([depth, 1 / (1 + (ASSUMED_RATIO - 1) * depth)], 1)
         prior_depth, relative, floor = self._prior_depth(image)
         depth = self.refine(prior_output(prior_depth, _size(image), self.config.prior_input_scaling), image, pad)
-        return torch.cat([depth, mark_sky(restore_disparity(depth, relative, floor, self._noise))], 1)
+        disparity = restore_disparity(depth, relative, floor, self._noise, self.config.outline_threshold is not None)
+        return torch.cat([depth, mark_sky(disparity)], 1)
 
     def refine(self, prior_map: torch.Tensor, image: torch.Tensor, pad: bool = True) -> torch.Tensor:
         """The stages after `prior_map`."""
@@ -457,7 +458,7 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
         return vars(self) | {name: _without_local_hooks(prior) for name, prior in priors.items()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         with torch.device("meta"):  # transformers knows where its hooks go only once a process has built such a model.
             type(self.prior)(copy.deepcopy(self.prior.config))
 

@@ -50,6 +50,14 @@ def test_edges_against_the_sky_are_the_unets():
     assert_allclose(restored[0, 0, 40], sharp[0, 0, 40], atol=0.01)
 
 
+def test_an_overshoot_at_an_outline_makes_no_spike():
+    relative, floor = disparity_range(street(), True)
+    depth = (normalized_depth(relative, floor) + 1) / 2
+    depth[..., 60, 20] = 0
+    assert restore_disparity(depth, relative, floor, 0)[0, 0, 60, 20] == pytest.approx(1)
+    assert restore_disparity(depth, relative, floor, 0, only_outlines=True)[0, 0, 60, 20] < 0.45
+
+
 def test_disparity_leaves_the_other_results_as_they_are(true_zero, image):
     for views in (1, 3):
         plain, more = (true_zero(image, ensemble_size=views, output_disparity=wanted) for wanted in (False, True))

@@ -39,7 +39,7 @@ def test_a_users_folder_comes_before_a_name(tiny_folder, tmp_path, monkeypatch):
 
 def test_large_has_its_own_settings_and_the_unet_of_mini(tiny, monkeypatch):
     asked = []
-    monkeypatch.setattr("apdepth.mono.loading.load_prior", lambda prior, _: asked.append(prior) or tiny.prior)
+    monkeypatch.setattr("apdepth.mono.loading.load_prior", lambda prior, *_, **__: asked.append(prior) or tiny.prior)
     monkeypatch.setattr("apdepth.mono.loading.has_true_zero", lambda _: True)
     large, mini = (apdepth.load(name, device="cpu", tuned=False) for name in ("large", "mini"))
     assert asked == [WEIGHTS / "large/prior", WEIGHTS / "mini/prior"]
