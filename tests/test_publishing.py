@@ -107,6 +107,12 @@ def test_a_wrong_name_is_a_plain_error(hub, source, repo_id):
     assert not hub.repos
 
 
+def test_a_dropped_connection_is_a_plain_error(hub, monkeypatch, capsys):
+    monkeypatch.setattr(hub.RequestHandlerClass, "do_POST", lambda _: None)
+    assert main(["publish", "depth_metrics", "user/depth_metrics"]) == 1
+    assert "could not be reached" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "model_cards").glob("*.md")), ids=lambda path: path.name)
 def test_a_card_has_hub_metadata(path):
     card = RepoCard.load(path)

@@ -6,6 +6,7 @@ from typing import Any
 
 from huggingface_hub import HfApi
 from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils import httpx
 
 from apdepth.errors import InputError
 
@@ -21,13 +22,15 @@ def upload(folder: Path, repo_id: str, patterns: Sequence[str], private: bool = 
     api, kind = HfApi(), "space" if space else "model"
     try:
         repository = api.create_repo(repo_id, repo_type=kind, private=private, exist_ok=True, **space)
+        api.upload_folder(
+            repo_id=repository.repo_id,
+            repo_type=kind,
+            folder_path=folder,
+            allow_patterns=list(patterns),
+            delete_patterns=list(patterns),  # Weights in an older form would shadow the new ones.
+        )
     except HFValidationError as error:
         raise InputError(f"{repo_id} is no Hub id of the form owner/name: {error}") from error
-    api.upload_folder(
-        repo_id=repository.repo_id,
-        repo_type=kind,
-        folder_path=folder,
-        allow_patterns=list(patterns),
-        delete_patterns=list(patterns),  # Weights in an older form would shadow the new ones.
-    )
+    except httpx.TransportError as error:
+        raise ConnectionError(f"The Hub could not be reached, so {repo_id} is not uploaded: {error}") from error
     return str(repository)
