@@ -4,15 +4,15 @@ A cell's path is an `apdepth://` URL with the sample's files and settings. No fi
 be scaled to meters, and `valid` follows from several files.
 """
 
+import inspect
 import io
 import json
 import math
-import re
 import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partialmethod, wraps
+from functools import partial, partialmethod, wraps
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -32,13 +32,16 @@ from apdepth.io.roots import FileSpan, open_span
 
 _PROTOCOL = "apdepth"
 _TASKS = {task.name: task for task in (DEPTH, STEREO)}
+_encode_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _UNREAD_BYTES, _BATCH_SIZE = 200_000_000, 16
 
 
 def sample_url(task: Task, sample: Sample) -> str:
     """The start of the URLs of a sample's cells, each of which adds its column's name."""
-    text = json.dumps({key: value for key, value in sample.items() if value is not None}, separators=(",", ":"))
-    text = re.sub(r"[%*\\]|::", lambda match: quote(match[0]), text)  # These have a meaning to fsspec.
+    text = _encode_json({key: value for key, value in sample.items() if value is not None})
+    for mark in ("%", "*", "\\", "::"):  # These have a meaning to fsspec.
+        if mark in text:
+            text = text.replace(mark, quote(mark))
     return f"{_PROTOCOL}://{task.name}/{text}/"
 
 
@@ -93,7 +96,8 @@ def _url_of(cell: Any) -> str | None:
 
 
 def _array_of(cell: pa.ListScalar) -> np.ndarray:
-    values, shape = cell.values, []
+    values = cell.values
+    shape: list[int] = []
     while pa.types.is_list(values.type):
         shape.append(len(values) // math.prod(shape))
         values = values.flatten()
@@ -145,15 +149,45 @@ def _keeping_class(method: Callable[..., datasets.Dataset]) -> Callable[..., dat
     return call
 
 
+def _undecoded(method: Callable[..., datasets.Dataset]) -> Callable[..., datasets.Dataset]:
+    """For the methods that hand every column to `map`, which decodes them all if they have a format."""
+
+    @wraps(method)
+    def call(self: datasets.Dataset, *arguments: Any, **options: Any) -> datasets.Dataset:
+        return method(self.with_format(None), *arguments, **options).with_format(**self.format)
+
+    return call
+
+
+def _with_lists(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """A batch of images of several sizes is an array of objects, which Arrow only takes as a list."""
+    batch = function(*arguments, **options)
+    if not isinstance(batch, dict):
+        return batch
+    return {name: list(values) if getattr(values, "dtype", None) == "O" else values for name, values in batch.items()}
+
+
 class PixelDataset(datasets.Dataset):
     """A `Dataset` whose `to_parquet` writes pixels. The stock one writes the paths of `Image` columns as they are."""
 
-    # All other methods copy their dataset or call one of these, which build a stock one.
-    map = _keeping_class(datasets.Dataset.map)
+    # These and `map` build a stock dataset. All other methods call one of them, or make a copy.
     select = _keeping_class(datasets.Dataset.select)
     add_column = _keeping_class(datasets.Dataset.add_column)
     add_item = _keeping_class(datasets.Dataset.add_item)
+    flatten_indices = _undecoded(datasets.Dataset.flatten_indices)
+    class_encode_column = _undecoded(datasets.Dataset.class_encode_column)
     filter = partialmethod(datasets.Dataset.filter, batch_size=_BATCH_SIZE)  # The stock 1,000 rows take gigabytes.
+
+    @_keeping_class
+    def map(self, function: Any = None, *arguments: Any, **options: Any) -> datasets.Dataset:
+        if function and options.get("batched") and not inspect.iscoroutinefunction(function):
+            function = partial(_with_lists, function)
+        return super().map(function, *arguments, **options)
+
+    def to_iterable_dataset(self, num_shards: int = 1) -> datasets.IterableDataset:
+        if self.format["type"] != "numpy":
+            return super().to_iterable_dataset(num_shards)
+        return self.with_format(None).to_iterable_dataset(num_shards).with_format("numpy")  # It formats all or none.
 
     def to_parquet(self, *arguments: Any, **options: Any) -> int:
         datasets.config.HF_DATASETS_CACHE.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,6 @@ from apdepth.errors import InputError
 from apdepth.io.images import LoadedImage
 from apdepth.io.maps import read_tagged_map
 from apdepth.io.orientation import turn_like_photo, upright
-from apdepth.io.units import typical_value  # noqa: F401
 
 
 class Frame:

@@ -35,7 +35,7 @@ def encode_pixels(pixels: np.ndarray, original: bytes = b"") -> bytes:
     """The photo's `original` file is stripped and kept if that gives just `pixels`, since a new PNG is larger."""
     if strip := {b"\xff\xd8": _bare_jpeg, b"\x89P": _bare_png}.get(original[:2]):
         with suppress(OSError):
-            if np.array_equal(Image.open(io.BytesIO(bare := strip(original))), pixels):
+            if np.array_equal(np.asarray(Image.open(io.BytesIO(bare := strip(original)))), pixels):
                 return bare
     encoded = io.BytesIO()
     if pixels.dtype == np.float32:

@@ -60,4 +60,7 @@ def named_by_time(root: Root, images: Sequence[str], maps: Sequence[str]) -> lis
                 return []
             folder = "/".join(part for part in name.split("/")[:-1] if part.lower() not in words)
             recordings[folder][side].append((time, name))
-    return [sample for folder, sides in recordings.items() for sample in _paired(root, folder, *map(sorted, sides))]
+    samples = []
+    for folder, (image_frames, map_frames) in recordings.items():
+        samples += _paired(root, folder, sorted(image_frames), map_frames)
+    return samples

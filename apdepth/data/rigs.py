@@ -65,7 +65,7 @@ def _from_files(files: tuple[FileSpan, ...], row: Sample, views: str | None) -> 
 
 def _turned_numbers(row: Sample) -> Sample:
     (width, height), orientation = _shape_of(row["left_file"])
-    fx, fy, cx, cy = (row.get(name, row["fx"]) for name in _INTRINSICS)
+    fx, fy, cx, cy = row["fx"], row.get("fy", row["fx"]), row["cx"], row["cy"]
     turned = upright_intrinsics(fx, fy, cx, cy, upright_size((height, width), orientation), orientation)
     return {} if orientation == 1 else dict(zip(_INTRINSICS, turned, strict=True))
 
@@ -102,7 +102,8 @@ def fit_to_rig(views: dict[str, np.ndarray], row: Sample, frame: Frame) -> dict[
         )
     if "raw_rig" not in row:
         return views
-    rectifier, rectified = _rectifier(tuple(FileSpan(*file) for file in row["raw_rig"]), "raw"), {}
+    rectifier = _rectifier(tuple(FileSpan(*file) for file in row["raw_rig"]), "raw")
+    rectified: dict[str, np.ndarray] = {}
     for left, right in (("left", "right"), ("left_next", "right_next")):
         if left in views or right in views:
             pair = rectifier(views.get(left, frame.pixels), views.get(right, frame.pixels), orientation)

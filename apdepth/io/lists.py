@@ -34,7 +34,7 @@ def numbered_lines(stream: IO[bytes]) -> Iterator[tuple[int, str]]:
 def read_list(stream: IO[bytes]) -> Iterator[tuple[int, list[str]]]:
     """The paths on each line, parted by spaces, tabs, commas, semicolons or bars unless in double quotes."""
     for number, line in numbered_lines(stream):
-        fields = []
+        fields: list[str] = []
         for quoted, bare in _FIELD.findall(line):
             fields += [quoted] if quoted else _SPACE_BETWEEN_PATHS.sub("\\1\t", bare).split("\t")
         if paths := [clean_path(field) for field in fields if field.strip()]:

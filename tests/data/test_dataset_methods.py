@@ -72,6 +72,24 @@ def test_what_is_saved_holds_pixels_and_no_path(case, tmp_path, method):
     assert not any(tmp_path.name.encode() in path.read_bytes() for path in saved.parent.rglob("*") if path.is_file())
 
 
+def test_methods_that_pass_on_whole_batches_take_images_of_several_sizes(tmp_path):
+    for name, size in (("a", (24, 32)), ("b", (12, 16))):
+        save(tmp_path / f"{name}.png", photo(size))
+        save(tmp_path / f"{name}.npy", meters(size))
+    dataset = load_depth_dataset(tmp_path).select([1, 0])
+    changed = (
+        dataset.map(lambda batch: batch, batched=True),
+        dataset.add_column("n", [1, 2]),
+        dataset.class_encode_column("source"),
+        dataset.to_iterable_dataset(),
+    )
+    for rows in changed:
+        np.testing.assert_equal(
+            [(row["image"], row["depth"]) for row in rows], [(r["image"], r["depth"]) for r in dataset]
+        )
+        assert isinstance(next(iter(rows))["depth"], np.ndarray)
+
+
 def test_a_sample_is_decoded_once_for_all_its_columns(tmp_path, monkeypatch):
     dataset, opened, open_image = load_depth_dataset(own_folder(tmp_path)), [], Image.open
     monkeypatch.setattr(Image, "open", lambda file, **options: opened.append(file.name) or open_image(file, **options))

@@ -50,9 +50,10 @@ def matches(root: Root, pattern: str) -> Iterator[tuple[str, re.Match[str]]]:
 
 def under_split_folder(root: Root, samples: Sequence[Sample], split: str, folders: Sequence[str]) -> list[Sample]:
     """Keep the samples below the folder of `split`, which may be the root. With no such `folders`, keep them all."""
+    root_name = root.path.stem
 
     def nearest(sample: Sample) -> str | None:
-        parts = [root.path.stem, *next(iter(sample.values())).split("/")[:-1]]
+        parts = [root_name, *next(iter(sample.values())).split("/")[:-1]]
         return next((part for part in reversed(parts) if part in folders), None)
 
     places = [nearest(sample) for sample in samples]
