@@ -1,6 +1,5 @@
 """Check that a recipe's data has far pixels to supervise, before post-training with far.yaml."""
 
-import argparse
 import json
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from apdepth.cli.arguments import Parser
 from apdepth.cli.errors import plain_errors
 from apdepth.errors import InputError
 from apdepth.io.atomic import atomic_folder
@@ -43,7 +43,7 @@ def write_far_pictures(row: Row, quantile: float, prefix: Path) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = Parser(description=__doc__)
     parser.add_argument(
         "--config",
         type=Path,

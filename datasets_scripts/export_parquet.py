@@ -1,9 +1,9 @@
 """Export a depth or stereo dataset as Parquet with a dataset card. Run it once for each split; it resumes."""
 
-import argparse
 import os
 from pathlib import Path
 
+from apdepth.cli.arguments import Parser
 from apdepth.cli.data_options import add_data_options, load_data
 from apdepth.cli.errors import plain_errors
 from apdepth.data.export import export_parquet
@@ -11,7 +11,7 @@ from apdepth.data.loading import find_source
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = Parser(description=__doc__)
     add_data_options(parser)
     parser.add_argument("--output_dir", type=Path, required=True)
     parser.add_argument("--output_split", help="the split's name in the export (default: --split, or train)")

@@ -1,14 +1,14 @@
 """Turn Hypersim's HDF5 scenes into tone-mapped images and planar depth in millimeters. It resumes."""
 
-import argparse
 from pathlib import Path
 
+from apdepth.cli.arguments import Parser
 from apdepth.cli.errors import plain_errors
 from apdepth.data.preparation.hypersim import prepare_hypersim
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = Parser(description=__doc__)
     parser.add_argument("scenes", type=Path, help="the folder that holds ai_001_001 and the other unpacked scenes")
     parser.add_argument("split_table", type=Path, help="metadata_images_split_scene_v1.csv, from apple/ml-hypersim")
     parser.add_argument("--output_dir", type=Path, required=True)

@@ -1,14 +1,14 @@
 """Turn NYU Depth v2's labeled MATLAB file into images and raw depth in millimeters, by official split. It resumes."""
 
-import argparse
 from pathlib import Path
 
+from apdepth.cli.arguments import Parser
 from apdepth.cli.errors import plain_errors
 from apdepth.data.preparation.nyu import prepare_nyu
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = Parser(description=__doc__)
     parser.add_argument("labeled_file", type=Path, help="nyu_depth_v2_labeled.mat")
     parser.add_argument("splits_file", type=Path, help="splits.mat")
     parser.add_argument("--output_dir", type=Path, required=True)

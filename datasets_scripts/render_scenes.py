@@ -1,11 +1,11 @@
 """Render synthetic scenes with exact depth, as a folder that the trainers read."""
 
-import argparse
 import os
 from pathlib import Path
 
 import numpy as np
 
+from apdepth.cli.arguments import Parser
 from apdepth.cli.errors import plain_errors
 from apdepth.cli.numbers import at_least
 from apdepth.data.photos import Photos
@@ -18,7 +18,7 @@ USABLE_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = Parser(description=__doc__)
     parser.add_argument(
         "--photos", nargs="+", required=True, help="folders of images, or training sets, that supply the textures"
     )

@@ -54,7 +54,7 @@ def find_source(name: str, task: Task | None = None) -> Source:
 
 def _own_source_name(path: Path) -> str:
     """A published source's name brings its crops and limits with it, which a folder must not get by its name alone."""
-    name = path.resolve().name.removesuffix(".tar")
+    name = path.resolve().name.removesuffix(".tar").removesuffix(".parquet")
     return f"{name}_folder" if name in (*SOURCES, *NYU_SOURCES) else name
 
 

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from datasets import concatenate_datasets
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from apdepth.data import load_depth_dataset, load_stereo_dataset
 from apdepth.io.orientation import upright
@@ -256,3 +256,15 @@ def test_results_are_neither_photos_nor_labels(tmp_path):
     for location in (tmp_path, pack(tmp_path, tmp_path / ".all.tar")):
         (row,) = load_stereo_dataset(location)
         assert not row["valid"].any()
+
+
+def test_results_of_earlier_releases_are_no_labels_either(tmp_path):
+    left, right, disparity = stereo_pair()
+    for name, content in (("left/a.png", left), ("right/a.png", right), ("a_disp.npy", disparity)):
+        save(tmp_path / name, content)
+    assert load_stereo_dataset(tmp_path)[0]["valid"].all()
+    for name, pixels in (("a_disp.png", (disparity * 256).astype(np.uint16)), ("a_disp_colored.png", left)):
+        notes = PngImagePlugin.PngInfo()
+        notes.add_text("Description", "disparity in 1/256 pixels; 0 is unknown")
+        Image.fromarray(pixels).save(tmp_path / name, pnginfo=notes)
+    assert not load_stereo_dataset(tmp_path)[0]["valid"].any()
