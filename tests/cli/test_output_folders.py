@@ -26,7 +26,7 @@ COMMANDS = {
     ],
     "stereo {card}/a.png {card}/b.png --no_check --model {models}/stereo_{model}": [
         "--skip_existing --no_occlusion",
-        f"--skip_existing {RIG} --point_cloud ply",
+        f"--skip_existing {RIG} --confidence",
     ],
     "video {card}/clip --model {models}/{model}": ["--skip_existing", "--skip_existing --save_depth"],
 }
@@ -62,7 +62,7 @@ def results_in(folder):
     return {name: content for name, content in contents(Path(folder)).items() if name != LEGEND_FILE}
 
 
-@pytest.mark.parametrize("seed", [1])
+@pytest.mark.parametrize("seed", [1, 4])
 def test_any_sequence_of_commands_leaves_fresh_results_and_foreign_files_intact(models, seed):
     rng, results, owners, foreign = random.Random(seed), {}, {}, {}
     for number, card in enumerate(("card1", "card2")):
