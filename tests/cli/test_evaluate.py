@@ -303,11 +303,11 @@ def test_what_is_left_out_or_runs_backwards_is_reported(run, data, saved):
 
 def test_names_stay_text(run, data, tmp_path):
     files = {"rgb": "lab/0_rgb.png", "depth": "lab/0_depth.png", "depth_scale": 1000}
-    write_metadata(data, [{"id": "=SUM(A1)", "source": "../a|b", **files}])
+    write_metadata(data, [{"id": "=SUM(A1)", "source": "x/../a|b", **files}])
     run(data, "--predictions", save(tmp_path / "saved/0_rgb.npy", meters()).parent)
-    assert "../a|b,'=SUM(A1)," in (tmp_path / "out/per_image.csv").read_text()
-    assert r"| ../a\|b " in (tmp_path / "out/results.md").read_text()
-    assert [path.name for path in tmp_path.glob("out/worst/*")] == ["1____a_b.jpg"]
+    assert "x/../a|b,'=SUM(A1)," in (tmp_path / "out/per_image.csv").read_text()
+    assert r"| x/../a\|b " in (tmp_path / "out/results.md").read_text()
+    assert [path.name for path in tmp_path.glob("out/worst/*")] == ["1_x____a_b.jpg"]
 
 
 @pytest.mark.parametrize(
