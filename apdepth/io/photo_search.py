@@ -1,13 +1,13 @@
 """Finding the photos in files and folders, and giving each an output name of its own."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from apdepth.io.images import is_image
+from apdepth.io.pairing import folded_name
 from apdepth.io.roots import walk_files
 
 # The second form is what apdepth 0.2 and earlier wrote.
@@ -71,16 +71,11 @@ def _candidates(photo: Photo) -> list[Path]:
     return [photo.name.with_suffix(""), photo.name, *longer]
 
 
-def folded_name(name: Path) -> str:
-    """Many file systems ignore letter case, and how an accent is composed."""
-    return unicodedata.normalize("NFC", str(name)).casefold()
-
-
 def _clash(group: list[list[Path]]) -> bool:
     # Photos whose whole paths differ only in case are on a file system that tells such names apart.
-    case_twins = len({folded_name(names[-1]) for names in group}) == 1 and len({names[0] for names in group}) == len(
-        group
-    )
+    case_twins = len({folded_name(str(names[-1])) for names in group}) == 1 and len(
+        {names[0] for names in group}
+    ) == len(group)
     return not case_twins
 
 
@@ -89,7 +84,7 @@ def _without_clashes(photos: list[Photo]) -> list[Photo]:
     while True:
         claims = defaultdict(list)
         for names in options:
-            claims[folded_name(names[0])].append(names)
+            claims[folded_name(str(names[0]))].append(names)
         clashing = [names for group in claims.values() if _clash(group) for names in group if len(names) > 1]
         if not clashing:
             return [Photo(photo.path, names[0]) for photo, names in zip(photos, options, strict=True)]

@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from apdepth import __version__
 from apdepth.io.atomic import explaining_full_disk
-from apdepth.io.photo_search import folded_name
+from apdepth.io.pairing import folded_name
 from apdepth.results.folder_identity import content_digest, describe, file_digest, relative_place
 from apdepth.results.folder_unrecorded import PARTIAL_NAME, UNRECORDED_FILES
 
@@ -221,11 +221,11 @@ class Entry:
 
         if own and record and record["input"] != self.origin["input"] and record["place"] != self.place:
             raise self.taken_error(next(iter(own)))
-        spellings = {folded_name(path): path for path in own}
+        spellings = {folded_name(str(path)): path for path in own}
         for target in targets:
             if target in own or not (target.exists() or target.is_symlink()):
                 continue
-            if not (target.exists() and (twin := spellings.get(folded_name(target))) and twin.samefile(target)):
+            if not (target.exists() and (twin := spellings.get(folded_name(str(target)))) and twin.samefile(target)):
                 changed = record and any(root / file["path"] == target for file in record["files"])
                 cause = (
                     "has been changed since apdepth wrote it"
