@@ -24,6 +24,7 @@ RUN_ELSEWHERE = {"stereo-extending.md"}  # tests/stereo runs that page as one pr
 NEEDS_MORE = re.compile(
     r"developy|vitg|--model (large|da2|paper)|depth-anything/|\.tar|\bdata/|data_scene_flow|eval_data"
     r"|output/(mini|stereo)|configs/(mini/|prior/|bundled/)|model-final|--multi_gpu|publish\.py|apdepth export"
+    r"|apdepth publish|\.publish\(|hf upload|push_to_hub|repo_id|\w+://|(video|stereo) \d\b|(iter_video_depth|open_clip)\(\d"
     r"|benchmarks|for row in dataset|geometry\.undo"
 )
 """A large download, a GPU, an account or minutes of work. Such an `apdepth` command is still parsed."""
