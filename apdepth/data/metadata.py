@@ -45,7 +45,7 @@ def is_metadata(name: str) -> bool:
 @cache
 def keyword(text: str) -> str:
     """A source or split, which a stray period or another letter case must not divide in two."""
-    return unicodedata.normalize("NFKC", text).strip(" .,;:").lower()
+    return unicodedata.normalize("NFKC", text).rstrip(" .,;:").lower()
 
 
 @cache

@@ -65,7 +65,7 @@ def _from_files(files: tuple[FileSpan, ...], row: Sample, views: str | None) -> 
 
 def _turned_numbers(row: Sample) -> Sample:
     (width, height), orientation = _shape_of(row["left_file"])
-    fx, fy, cx, cy = row["fx"], row.get("fy", row["fx"]), row["cx"], row["cy"]
+    fx, fy, cx, cy = row["fx"], row.get("fy") or row["fx"], row["cx"], row["cy"]
     turned = upright_intrinsics(fx, fy, cx, cy, upright_size((height, width), orientation), orientation)
     return {} if orientation == 1 else dict(zip(_INTRINSICS, turned, strict=True))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import datasets
 import numpy as np
@@ -43,8 +44,9 @@ def load_split(location: str, split: str | None, streaming: bool, cache_dir: Any
         saved = saved if isinstance(saved, dict) else {split or "train": saved}
         dataset = saved[_choose_split(location, list(saved), split)].with_format(None)
         return dataset.to_iterable_dataset() if streaming else dataset
-    # A cache of its own, which `load_dataset` never takes for the whole dataset.
-    cache = Path(cache_dir or datasets.config.HF_DATASETS_CACHE, "apdepth", f"split-{split or ''}")
+    # A cache of its own, which is never taken for the whole dataset, or offline for another revision.
+    revision = hub_options.get("revision")
+    cache = Path(cache_dir or datasets.config.HF_DATASETS_CACHE, "apdepth", quote(f"{split}@{revision}", safe=""))
     where = {"path": str(path.parent), "data_files": {split or "train": path.name}} if path.is_file() else {}
     try:
         builder = datasets.load_dataset_builder(**{"path": location} | where, cache_dir=str(cache), **hub_options)

@@ -5,7 +5,7 @@ import json
 import re
 from urllib.parse import parse_qs
 
-from tests.mock_hub import MockHub
+from tests.mock_hub import MockHub, _commit
 
 
 class MockDatasetHub(MockHub):
@@ -13,23 +13,24 @@ class MockDatasetHub(MockHub):
         super().__init__(home)
         self.environment |= {"HF_DATASETS_CACHE": str(home / "datasets"), "HF_DATASETS_OFFLINE": "0"}
 
-        self.requests, self.large_files = [], {}
+        self.large_files = {}
 
         class Handler(self.RequestHandlerClass):
             def _route(self):
-                self.server.requests.append(self.path)
                 self.path = re.sub(r"^(/api)?/datasets/", "/", self.path)
                 return super()._route()
 
             def _entries(self, repo_id):
-                files = self.server.repos[repo_id]
+                parts = set(re.split("[/?]", self.path))
+                tagged = (files for (_, tag), files in self.server.tags.items() if parts & {tag, _commit(files)})
+                files = next(tagged, self.server.repos[repo_id])
                 folders = {path[: match.start()] for path in files for match in re.finditer("/", path)}
                 entries = {path: {"type": "file", "size": len(content)} for path, content in files.items()}
                 entries |= {folder: {"type": "directory"} for folder in folders}
                 return [{"path": path, "oid": "0" * 40, **entry} for path, entry in entries.items()]
 
             def do_GET(self):
-                repo_id, action, folder = self._route()
+                repo_id, action, _, folder = self._route()
                 if action != "tree" or repo_id not in self.server.repos:
                     return super().do_GET()
                 below = ".+" if "recursive=true" in self.path.lower() else "[^/]+"
@@ -42,7 +43,7 @@ class MockDatasetHub(MockHub):
             def do_POST(self):
                 if self.path in ("/api/validate-yaml", "/api/repos/create"):
                     return super().do_POST()
-                repo_id, action, _ = self._route()
+                repo_id, action, *_ = self._route()
                 body = self.rfile.read(int(self.headers["Content-Length"]))
                 if "/paths-info/" in self.path:
                     repo_id = "/".join(self.path.split("/")[1:3])

@@ -150,7 +150,7 @@ for location, options in (("someone/rooms", {}), ("someone/rooms", {"name": "oth
     except (ValueError, OSError) as error:
         print(error)
 datasets.config.HF_HUB_OFFLINE = True
-print(len(load_depth_dataset("someone/rooms", split="test")))
+print(len(load_depth_dataset("someone/rooms", split="test", revision="v1")))
 """
 
 
@@ -170,9 +170,12 @@ def test_a_pushed_dataset_opens_elsewhere_by_config_split_and_revision(tmp_path)
         run(PUSH)
         assert not any(tmp_path.name.encode() in content for content in hub.repos["someone/rooms"].values())
         (tmp_path / "raw.tar").unlink()
+        files = hub.repos["someone/rooms"]
+        hub.tags["someone/rooms", "v1"] = dict(files)
+        files["data/test-00000-of-00001.parquet"] = files["data/train-00000-of-00001.parquet"]
         hub.downloads.clear()
         loaded, streamed, pairs, splits, config, absent, offline = run(LOAD)
     assert loaded == streamed == "[('lab/2', 7.2)]" and (pairs, offline) == ("3", "1")
     assert "has the splits train, test" in splits and "'other' not found" in config
     assert "someone/absent does not exist here, and cannot be loaded from the Hub" in absent
-    assert not any("train" in name for name in hub.downloads) and any("/v1" in path for path in hub.requests)
+    assert not any("train" in name for name in hub.downloads)
