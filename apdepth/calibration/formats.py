@@ -146,7 +146,6 @@ def _from_matrices(values: Values) -> Calibration:
 
 def _from_numbers(values: Values) -> Calibration:
     """A file typed by hand. With a baseline, it is of a rectified rig."""
-    values.refuse_unknown_keys()
     values.rename(focal_length="fx")
     fx = values.pixels("fx")
     if ("cx" in values) != ("cy" in values):
@@ -231,19 +230,21 @@ def _rig_in_meters(calibration: Calibration, values: Values, unit: str | None, u
 
 def interpret(values: Values, unit: str | None, kitti_camera: int) -> Calibration:
     own_unit, usual_unit = values.texts.get("unit"), "m"
+    has_matrices = any(key in values for key in ("K1", "P1", "P2", "Q"))
+    values.refuse_unknown_keys(
+        is_typed=not has_matrices and any(key in values for key in ("fx", "focal_length", "baseline"))
+    )
     if any(key in values for key in ("prect00", "prect02", "p0", "p3", "r0rect")):
         calibration, own_unit = _from_kitti(values, kitti_camera), "m"
     elif values.written.get("K1", "").lower() == "cam0":
         calibration, usual_unit = _from_middlebury(values), "mm"
-    elif any(key in values for key in ("K1", "P1", "P2", "Q")):
+    elif has_matrices:
         calibration = _from_matrices(values)
     elif "fx" in values or "focal_length" in values:
         calibration = _from_numbers(values)
     elif _extrinsics(values) is not None:
         calibration = Calibration()
     else:
-        if "baseline" in values:
-            values.refuse_unknown_keys()
         raise InputError(
             f"{values.name} has no camera. It needs a camera matrix (K, K1, camera_matrix), P1 or Q from OpenCV, "
             "ROS, Kalibr, KITTI or Middlebury, or the line `focal_length: PIXELS`"

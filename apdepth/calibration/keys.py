@@ -42,6 +42,7 @@ _OF_A_RIG = {
     "unit": "unit units baselineunit",
 }
 _COEFFICIENTS = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
+_TYPED_KEYS = ("focal_length", "baseline", "unit", "doffs", "width", "height")
 _HARMLESS = "name id camera cameraname serial serialnumber date time calibtime version fps rms error note comment"
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?(e[-+]?\d+)?", re.IGNORECASE)
 
@@ -88,7 +89,7 @@ class Values:
                 self.add(_ALIASES[key], value, written)
             elif re.fullmatch(r"|[kdrtsp](rect)?0?\d|r0?rect", key):  # KITTI's, and a matrix with no key
                 self.add(key, value, written)
-            elif key not in _HARMLESS.split() and (self.texts or _looks_meant(key)):
+            elif key not in _HARMLESS.split():
                 self.unknown.append((written, text))
 
     def __contains__(self, key: str) -> bool:
@@ -134,22 +135,24 @@ class Values:
             return None
         return [self.pixels(key, 0.0) for key in _COEFFICIENTS]
 
-    def refuse_unknown_keys(self) -> None:
-        """In a file typed by hand, an unknown key is most likely a misspelled one, whose default would be wrong."""
+    def refuse_unknown_keys(self, is_typed: bool) -> None:
+        """In a file typed by hand, an unknown key is most likely a misspelled one, whose default would be wrong.
+
+        Tools write many more keys than are read. In their files, only what looks like a typed addition is refused.
+        """
         for key, text in self.unknown:
-            is_value = re.match(r"[-+.\[\d]", text) or units_per_meter(text)
-            if is_value and not re.match(r"\d+[-/:]\d", text):
-                hint = f" Did you mean {close}?" if (close := _looks_meant(_fold(key))) else ""
+            close = next(iter(difflib.get_close_matches(_fold(key), _TYPED_KEYS, 1, 0.75)), None)
+            is_number = re.match(r"[-+.\[\d]", text) and not re.match(r"\d+[-/:]\d", text)
+            is_doubtful = (is_number and is_typed) or (
+                close in ("unit", "doffs") and (is_number or units_per_meter(text))
+            )
+            if is_doubtful or (is_typed and units_per_meter(text)):
+                hint = f" Did you mean {close}?" if close else ""
                 raise InputError(
                     f"{self.name} has the unknown key {key!r}.{hint} The keys are "
                     "focal_length (or fx, fy), cx, cy, baseline, unit, doffs, width, height, distortion_model, k1 to "
                     "k6, p1 and p2. Start a line with # to keep it as a note"
                 )
-
-
-def _looks_meant(key: str) -> str | None:
-    names = ["focal_length", "fx", "fy", "cx", "cy", "baseline", "unit", "doffs", "width", "height"]
-    return next(iter(difflib.get_close_matches(key, names, 1, 0.5 if len(key) < 4 else 0.7)), None)
 
 
 def _fields(text: str) -> list[str]:

@@ -140,7 +140,7 @@ def predict_stereo_files(
     occlusion = options.get("occlusion", True)
     if (confidence or fill) and not occlusion:
         raise InputError("filling and confidence need the occlusion mask, so do not turn that off")
-    if calibration is None and (needy := {"normals", *_SURFACES}.intersection(chosen.names)):
+    if calibration is None and (needy := set(_SURFACES).intersection(chosen.names)):
         raise InputError(f"{min(needy)} needs a calibration, or a focal length and a baseline")
     pairs, problems = _find(Path(left), None if right is None else Path(right), Path(output_dir))
     calibration_for = _calibration_reader(calibration, calibration_unit, [photos[0] for photos in pairs])

@@ -35,15 +35,15 @@ def _numpy_entries(content: bytes) -> Iterator[Entry]:
 
 
 def _opencv_entries(node: Any, key: str = "") -> Iterator[Entry]:
-    if node.isMap() and not node.getNode("dt").empty():
-        yield key, _text_of(np.asarray(node.mat()))
+    if node.isMap() and not (data := node.getNode("data")).empty():  # `mat` would trust `rows` with the memory.
+        yield from _opencv_entries(data, key)
     elif node.isMap():
         for name in node.keys():  # noqa: SIM118
             yield from _opencv_entries(node.getNode(name), f"{key}.{name}".lstrip("."))
     elif node.isSeq():
         yield key, " ".join(text for index in range(node.size()) for _, text in _opencv_entries(node.at(index)))
     else:
-        yield key, node.string() if node.isString() else repr(node.real())
+        yield key, repr(node.real()) if node.isReal() or node.isInt() else node.string() or "null"
 
 
 def _read_with_opencv(text: str) -> list[Entry]:
@@ -73,8 +73,8 @@ def _yaml_entries(node: yaml.Node, key: str = "") -> Iterator[Entry]:
 
 
 def _read_as_yaml(text: str) -> list[Entry]:
-    # OpenCV's first line is no valid directive, and JSON may be indented with tabs.
-    text = re.sub(r"\A%YAML.*", "", text, flags=re.IGNORECASE).expandtabs()
+    # OpenCV's first line is no valid directive.
+    text = re.sub(r"\A%YAML.*", "", text, flags=re.IGNORECASE)
     tokens = list(islice(yaml.scan(text), _MAX_NODES + 1))
     if len(tokens) > _MAX_NODES or sum(isinstance(token, yaml.AliasToken) for token in tokens) > 16:
         raise ValueError("it has too many entries")
@@ -93,7 +93,9 @@ def _line_entries(text: str) -> list[Entry]:
             entries[-1][1].append(line.removeprefix("- "))
         elif match := _KEY_AND_VALUE.fullmatch(line):
             key, value = (match[1], match[2]) if match[1] else (match[3], match[4])
-            entries.append((key.strip(), [value]))
+            is_title = match[3] and " " in key and not entries and re.search(r"[:=]|\b20\d\d\b", text)
+            if not is_title:
+                entries.append((key.strip(), [value]))
         else:
             entries.append((line, []))
     return [(key, " ".join(parts).strip()) for key, parts in entries]
@@ -108,7 +110,8 @@ def read_entries(stream: IO[bytes]) -> list[Entry]:
         stream.seek(0)
         if len(content := stream.read(_MAX_BYTES + 1)) > _MAX_BYTES:
             raise ValueError("it is larger than 1 MB")
-        text = "\n".join(content.decode("utf-8-sig").splitlines()).strip()
+        lines = content.decode("utf-8-sig").replace("\xa0", " ").splitlines()
+        text = "\n".join(line for line in lines if not line.lstrip().startswith(("//", "```"))).expandtabs().strip()
         is_opencv = text.startswith(("%YAML", "{")) and "opencv-matrix" in text
         if text.startswith("<") or (is_opencv and find_spec("cv2")):
             return _read_with_opencv(text)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from apdepth.calibration import read_calibration
 from apdepth.errors import InputError
-from apdepth.geometry.cameras import Intrinsics, StereoCamera
+from apdepth.geometry.cameras import StereoCamera
 
 
 def read_camera(path: str | Path, size: tuple[int, int] | None = None, unit: str | None = None) -> StereoCamera:
@@ -13,7 +13,3 @@ def read_camera(path: str | Path, size: tuple[int, int] | None = None, unit: str
     if camera := (calibration.for_image(size) if size else calibration).stereo:
         return camera
     raise InputError(f"{path} describes raw cameras. Give it to `match_stereo` as `calibration`, which rectifies")
-
-
-def read_intrinsics(path: str | Path, size: tuple[int, ...]) -> Intrinsics:
-    return read_calibration(path).for_image((size[1], size[0])).intrinsics

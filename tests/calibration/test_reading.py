@@ -1,4 +1,5 @@
 import json
+import sys
 from dataclasses import astuple
 from pathlib import Path
 
@@ -91,6 +92,13 @@ def test_every_tool_gives_the_same_rig(tmp_path):
         assert astuple(calibration.stereo) == pytest.approx((FULL["P1"][0, 0], BASELINE, 0))
 
 
+def test_opencv_yaml_reads_without_opencv_and_without_its_header(read, tmp_path, monkeypatch):
+    assert read("camera_matrix: !!opencv-matrix\n  data: [700, 0, 320, 0, 700, 240, 0, 0, 1]").intrinsics.cy == 240
+    path = write_opencv(tmp_path / "rig.yml", FULL)
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    assert_is_the_rig(read_calibration(path))
+
+
 def test_kalibr(read):
     chain = {}
     for index, side in enumerate("12"):
@@ -161,7 +169,7 @@ def test_kitti_cameras_and_lidar(read, tmp_path):
         str,
         str.upper,
         lambda text: "\ufeff" + text.replace("\n", "\r\n\r\n"),
-        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("\n", "\r").replace(" ", "\xa0"),
         lambda text: text.replace(" ", "\t").replace("=", " = "),
         lambda text: text.replace(".", ","),
         lambda text: "My rig, March 2026\n" + "\n".join(reversed(text.splitlines())),
@@ -192,6 +200,8 @@ def test_files_as_people_type_and_save_them(read, resave):
         ("", "has no camera"),
         ("fx: 700", "does not describe a stereo rig"),
         ("fx: 700\nbaseline: 0.1\ndoff: 31", "unknown key 'doff'. Did you mean doffs"),
+        ("disparity offset: 31\nfx: 700\nbaseline: 0.1", "unknown key 'disparity offset'"),
+        ("Q: 1 0 0 -320 0 1 0 -240 0 0 0 700 0 0 0.8 0\nunt: cm", "unknown key 'unt'"),
         ("unt: cm\nfx: 700\nbaseline: 1.2", "unknown key 'unt'"),
         ("focal_length: 4.2\nbaseline: 0.12", "too short for a focal length in pixels"),
         ("focal_length: 35\nbaseline: 0.12", "too short for a focal length in pixels"),
