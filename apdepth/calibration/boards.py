@@ -85,7 +85,9 @@ class CharucoBoard:
 
     @staticmethod
     def _corners(detector: Any, gray: np.ndarray) -> dict[int, np.ndarray]:
-        corners, ids, _, _ = detector.detectBoard(gray) if detector else [None] * 4
+        if detector is None:
+            return {}
+        corners, ids, _, _ = detector.detectBoard(gray)
         return {} if ids is None else dict(zip(ids.ravel().tolist(), corners.reshape(-1, 2), strict=True))
 
     def find(self, *grays: np.ndarray) -> Sighting:

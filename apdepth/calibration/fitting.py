@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -98,7 +99,7 @@ class RigFit:
         path, pose, camera = Path(path), self.calibration.left_to_right, self.calibration.camera
         assert pose is not None
         require_writable(path, overwrite)
-        values = {"software": _SOFTWARE, "image_width": camera.width, "image_height": camera.height}
+        values: dict[str, Any] = {"software": _SOFTWARE, "image_width": camera.width, "image_height": camera.height}
         values |= {"distortion_model": camera.lens, "unit": "m", "rms": self.error}
         for side, each in enumerate(self.calibration.raw_cameras, start=1):
             values |= {f"K{side}": each.matrix, f"D{side}": np.array([each.distortion])}

@@ -48,7 +48,7 @@ _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def _aliases() -> dict[str, str]:
-    aliases = {}
+    aliases: dict[str, str] = {}
     for part, names in _OF_A_CAMERA.items():
         for side, marks in _SIDES.items():
             for name in names.split():

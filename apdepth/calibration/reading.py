@@ -71,7 +71,7 @@ def read_calibration(
     """
     if isinstance(source, Calibration):
         return source
-    files = list(source) if isinstance(source, list | tuple) else [source]
+    files: list[File] = list(source) if isinstance(source, Sequence) and not isinstance(source, str) else [source]
     if len(files) == 1 and isinstance(files[0], str | PathLike) and Path(files[0]).is_dir():
         files = _files_of(Path(files[0]))
     parts = [_read(file) for file in files]

@@ -57,8 +57,8 @@ class Rectification:
         # With an offset between the principal points, distant things would have negative disparity.
         if raw.rectified_camera and abs(raw.doffs) < 0.01:
             intrinsics = raw.intrinsics
-            if all(camera.rectification is not None for camera in cameras):
-                rotations = [camera.rectification for camera in cameras]
+            if len(stored := [camera.rectification for camera in cameras if camera.rectification is not None]) == 2:
+                rotations = stored
         elif is_fisheye:  # No flat image holds a fisheye's whole view. This keeps the detail of its center.
             intrinsics = Intrinsics.centered(cameras[0].intrinsics.fy, (height, width))
         else:

@@ -39,12 +39,12 @@ def _fit_fisheye(points: list[np.ndarray], pixels: list[np.ndarray], size: Size)
     """The solver needs a start near the true focal length, so it is given several."""
     flags = cv2.fisheye if hasattr(cv2.fisheye, "CALIB_FIX_SKEW") else cv2  # OpenCV 5 moved them.
     options = flags.CALIB_USE_INTRINSIC_GUESS | flags.CALIB_RECOMPUTE_EXTRINSIC | flags.CALIB_FIX_SKEW
-    views = [[each[None].astype(np.float64) for each in values] for values in (points, pixels)]
+    points, pixels = ([each[None].astype(np.float64) for each in values] for values in (points, pixels))
     fits = []
     for share in (0.3, 0.45, 0.7):
         start = Camera(Intrinsics.centered(share * max(size), size[::-1])).matrix
         with suppress(cv2.error):
-            fits.append(cv2.fisheye.calibrate(*views, size, start, np.zeros(4), flags=options, criteria=_STOP))
+            fits.append(cv2.fisheye.calibrate(points, pixels, size, start, np.zeros(4), flags=options, criteria=_STOP))
     if not fits:
         raise InputError("no fisheye lens fits these views. Add views in which the board is near and tilted")
     return min(fits, key=lambda fit: np.nan_to_num(fit[0], nan=np.inf))
@@ -54,7 +54,8 @@ def _motions(turns: Sequence[np.ndarray], shifts: Sequence[np.ndarray]) -> list[
     return [rigid_motion(cv2.Rodrigues(turn)[0], shift) for turn, shift in zip(turns, shifts, strict=True)]
 
 
-def _camera(matrix: np.ndarray, terms: np.ndarray, size: Size, lens: str) -> Camera:
+def _camera(fitted: Sequence[np.ndarray], size: Size, lens: str) -> Camera:
+    matrix, terms = fitted
     return Camera(Intrinsics(*matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()), *size, tuple(terms.ravel().tolist()), lens)
 
 
@@ -82,26 +83,28 @@ def solve(sightings: Sequence[Sighting], size: Size, lens: str) -> Solution:
         left, right = (_fit_fisheye(points, side, size) for side in pixels)
     else:
         left, right = (cv2.calibrateCamera(points, side, size, None, None, flags=flags) for side in pixels)
-    cameras = _camera(*left[1:3], size, lens), _camera(*right[1:3], size, lens)
+    cameras = _camera(left[1:3], size, lens), _camera(right[1:3], size, lens)
 
     # One pair that was not taken at one moment can wreck the joint fit, but not the median of each pair's own pose.
     boards = _motions(*left[3:5])
     poses = np.array(_motions(*right[3:5])) @ np.linalg.inv(boards)
     turn = np.median([cv2.Rodrigues(pose[:3, :3].copy())[0] for pose in poses], 0)
-    rough = _judge(Calibration(cameras, *_motions([turn], [np.median(poses[:, :3, 3], 0)])), boards, sightings)
+    median_pose = rigid_motion(cv2.Rodrigues(turn)[0], np.median(poses[:, :3, 3], 0))
+    rough = _judge(Calibration(cameras, median_pose), boards, sightings)
     if rough.errors.max() > max(5 * np.median(rough.errors), max(size) / 200):
         return rough
 
+    fit_rig: Any = cv2.stereoCalibrateExtended
     if lens == "fisheye":
         # OpenCV's fisheye rig solver needs the same corners in every view. Undistorted, the ordinary one serves.
         ideal = [
-            [cv2.fisheye.undistortPoints(view[None], *fit[1:3], P=fit[1])[0] for view in side]
+            [cv2.fisheye.undistortPoints(view[None], fit[1], fit[2], P=fit[1])[0] for view in side]
             for side, fit in zip(pixels, (left, right), strict=True)
         ]
         fixed = left[1], np.zeros(5), right[1], np.zeros(5)
-        fit = cv2.stereoCalibrateExtended(points, *ideal, *fixed, size, None, None, criteria=_STOP)
+        fit = fit_rig(points, *ideal, *fixed, size, None, None, criteria=_STOP)
     else:
         start, flags = (*left[1:3], *right[1:3]), flags | cv2.CALIB_USE_INTRINSIC_GUESS
-        fit = cv2.stereoCalibrateExtended(points, *pixels, *start, size, None, None, flags=flags, criteria=_STOP)
-        cameras = _camera(*fit[1:3], size, lens), _camera(*fit[3:5], size, lens)
+        fit = fit_rig(points, *pixels, *start, size, None, None, flags=flags, criteria=_STOP)
+        cameras = _camera(fit[1:3], size, lens), _camera(fit[3:5], size, lens)
     return _judge(Calibration(cameras, rigid_motion(fit[5], fit[6])), _motions(fit[9], fit[10]), sightings)

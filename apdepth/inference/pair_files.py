@@ -151,7 +151,7 @@ def predict_stereo_files(
     def process(photos: tuple[Photo, ...], outcome: PairResult) -> None:
         name, rig = photos[0].name, calibration_for(photos[0])
         paths = _output_paths(chosen, name)
-        files = [*(f"{name}{ending}" for ending in file_endings(rig, occlusion, confidence)), *paths.values()]
+        files = [*(f"{name}{ending}" for ending in file_endings(rig, occlusion, confidence)), *map(str, paths.values())]
         settings = options | vars(chosen) | {"calibration": rig and content_digest(replace(rig, name=""))}
         entry = folder.entry(name, inputs=outcome.paths, model=identity, settings=settings, files=files)
         outcome.skipped = skip_existing and entry.is_current()

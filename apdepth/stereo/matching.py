@@ -178,11 +178,14 @@ class PairMatcher:
         if check or (survey and not limit):
             found = survey_pair(left, right)
             if check and found.problem:
-                raise InputError(self._with_remedy(found.problem, rectification is not None))
+                if self._rectifier:
+                    self._rectifier.forget()
+                raise InputError(self._with_remedy(found.problem))
             self._reach = found.max_disparity
 
         disparity, confidence = self._run_model(left, right, limit or self._reach)
-        if (outside := rectification and rectification.outside) is not None:
+        outside = rectification.outside if rectification else None
+        if outside is not None:
             disparity, confidence = disparity * ~outside, None if confidence is None else confidence * ~outside
         occluded = None if confidence is None else confidence < LEAST_CONFIDENCE
         return StereoResult(
@@ -210,10 +213,10 @@ class PairMatcher:
         pixels = at_full_size(disparity if working_size == size else disparity * (width / working_size[0]))
         return pixels, None if confidence is None else at_full_size(confidence)
 
-    def _with_remedy(self, problem: str, was_raw: bool) -> str:
+    def _with_remedy(self, problem: str) -> str:
         if not problem.startswith(NOT_RECTIFIED):
             return problem
-        if was_raw and self.calibration:
+        if self.calibration and self.calibration.has_raw_rig:
             return (
                 f"with {self.calibration.name}, {problem}. The views are swapped, or that calibration is of another "
                 "rig, or a camera has moved since. `apdepth calibrate` makes a new one"

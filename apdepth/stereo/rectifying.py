@@ -56,6 +56,10 @@ class PairRectifier:
             left, right = self.rectification(left, right)
         return left, right, self._calibration
 
+    def forget(self) -> None:
+        """After a bad pair, let the next one show again whether pairs are raw."""
+        self._shape = None
+
     def _choose(self, fitted: Calibration, left: Image.Image, right: Image.Image) -> "Rectification | None":
         if self._views == "raw" and not fitted.has_raw_rig:
             raise InputError(f"{fitted.name} cannot rectify these views. That needs K1, D1, K2, D2, R and T")
@@ -84,6 +88,6 @@ class PairRectifier:
         if before is None and after is None:
             raise InputError(
                 f"{fitted.name} is for both raw and rectified pairs, and this one has too little in common to tell "
-                "which it is. Say so with --views (in Python, views=)"
+                "which it is. Say whether the views are raw or rectified (--views)"
             )
         return rectification if before is None or (after is not None and after < before) else None

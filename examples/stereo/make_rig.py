@@ -50,7 +50,9 @@ class Rig:
                 start, along = ((origin - plane.place) @ axes).astype(np.float32), rays @ axes
                 distance = -start[2] / along[..., 2:]
                 height, width = plane.texture.shape[:2]
-                hits = (start[:2] + distance * along[..., :2]) * (width / plane.width) + np.float32([width, height]) / 2
+                hits = (start[:2] + distance * along[..., :2]) * (width / plane.width) + np.array(
+                    [width, height], np.float32
+                ) / 2
                 hits = np.where(distance > 0, hits - 0.5, -9).clip(-9, 9999)
                 cv2.remap(plane.texture, hits, None, cv2.INTER_LINEAR, photo, cv2.BORDER_TRANSPARENT)
             yield Image.fromarray(cv2.GaussianBlur(photo, (0, 0), 0.6))
@@ -72,7 +74,7 @@ def held_boards(pattern: np.ndarray, count: int, lens: str = "pinhole") -> Itera
             0.08 * spread * np.sin(angle),
             distance * random.uniform(1, 1.1),
         )
-        yield Plane(texture, 12 * SQUARE, place, random.uniform(-1, 1, 3) * (0.45, 0.45, 0.15))
+        yield Plane(texture, 12 * SQUARE, place, (random.uniform(-1, 1, 3) * (0.45, 0.45, 0.15)).tolist())
 
 
 def room() -> list[Plane]:

@@ -103,6 +103,10 @@ def test_a_file_for_both_raw_and_rectified_pairs_serves_either(fit, room, model,
     assert raw.from_raw_views and not ready.from_raw_views
     assert_is_the_room(raw.depth()), assert_is_the_room(ready.depth())
     assert raw.outside[2, 320] and not raw.depth()[raw.outside].any() and raw.occluded[raw.outside].all()
+    matcher = apdepth.StereoMatcher(model, tmp_path / "rig.npz")
+    with pytest.raises(InputError, match="swapped"):
+        matcher.match(*room[::-1])
+    assert matcher.match(*room).from_raw_views
     with pytest.raises(InputError, match="already rectified"):
         apdepth.match_stereo(model, *rectified, calibration=fit.calibration)
 
