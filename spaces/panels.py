@@ -5,7 +5,7 @@ it, so it cannot outlive its input or arrive beside another.
 """
 
 import html
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,11 +31,13 @@ class Visit:
     error: str = ""
     points: tuple[results.Point, ...] = ()
     cursor: tuple[int, int] | None = None
+    points_in_scene: tuple[results.Point, ...] | None = None
     refusal: str = ""
     videos: list[str] = field(default_factory=list)
 
     def start(self, job: Any = None, error: str = "", videos: Sequence[str] = ()) -> None:
-        self.job, self.error, self.points, self.cursor, self.videos = job, error, (), None, list(videos)
+        self.job, self.error, self.videos = job, error, list(videos)
+        self.points, self.points_in_scene, self.cursor = (), None, None
 
 
 def _say(text: str, is_error: bool = False) -> str:
@@ -57,7 +59,7 @@ class Panel:
     def compute(self, visit: Visit, job: Any, progress: gr.Progress) -> None:
         raise NotImplementedError
 
-    def draw(self, visit: Visit, *settings: Any) -> Iterator[dict[Any, Any]]:
+    def draw(self, visit: Visit, *settings: Any) -> dict[Any, Any]:
         raise NotImplementedError
 
     def blank(self) -> dict[Any, Any]:
@@ -74,12 +76,11 @@ class Panel:
             except FAILURES as error:
                 visit.start(job, explain(error, job))
 
-    def _show(self, visit: Visit, *values: Any) -> Iterator[dict[Any, Any]]:
+    def _show(self, visit: Visit, *values: Any) -> dict[Any, Any]:
         job = self.make_job(*values[: len(self.inputs)])
         try:
             if job == visit.job and not visit.error:
-                yield from self.draw(visit, *values[len(self.inputs) :])
-                return
+                return self.draw(visit, *values[len(self.inputs) :])
             preview = results.side_by_side(job.preview())
             message = _say(self.invitation(job) if preview else "Add a file, or choose an example.")
         except FAILURES as error:
@@ -88,10 +89,12 @@ class Panel:
             visit.start()
         elif visit.error:
             message = _say(visit.error, is_error=True)
-        yield self.blank() | {self.message: message, self.preview: gr.update(value=preview, visible=bool(preview))}
+        return self.blank() | {self.message: message, self.preview: gr.update(value=preview, visible=bool(preview))}
 
-    def redraw_after(self, event: Any) -> None:
-        event(self._show, [self.visit, *self.inputs, *self.settings], self.outputs, trigger_mode="multiple", **PAGE)
+    def redraw_after(self, event: Any) -> Any:
+        return event(
+            self._show, [self.visit, *self.inputs, *self.settings], self.outputs, trigger_mode="multiple", **PAGE
+        )
 
     def run_after(self, event: Any) -> None:
         scrolled = event(None, js=_INTO_VIEW.format(f"{self.name}-message"), api_visibility="private")
@@ -116,10 +119,10 @@ class DepthPanel(Panel):
                 with gr.Tab("Compare"):
                     self.slider = gr.ImageSlider(show_label=False, format="png", interactive=False, max_height=460)
                 with gr.Tab("3D"):
-                    self.scene = gr.Model3D(show_label=False, height=460, interactive=False, elem_id=f"{name}-scene")
+                    self.scene = gr.Model3D(show_label=False, height=460, camera_position=results.CAMERA_POSITION)
             self.chosen = gr.CheckboxGroup(list(results.DOWNLOADS), value=_FIRST_DOWNLOADS, label="Files to make")
             self.files = gr.File(label="Downloads", file_count="multiple", interactive=False, elem_id=f"{name}-files")
-        self.settings = [self.view, self.chosen]
+        self.settings = [self.view]
         self.outputs += [self.box, self.picture, self.reading, self.measuring, self.listed]
         self.outputs += [self.slider, self.scene, self.files]
 
@@ -139,7 +142,7 @@ class DepthPanel(Panel):
         self.view = gr.Radio(list(results.VIEWS), value="Depth", show_label=False, container=False)
         self.reading = gr.HTML(elem_id=f"{self.name}-reading")
         with gr.Row(equal_height=True) as self.measuring:
-            self.meters = gr.Number(None, label="Known distance to that spot, in meters", min_width=200, scale=2)
+            self.meters = gr.Number(None, label="Known distance, in meters", min_width=200, scale=2)
             self.add = gr.Button("Set distance", min_width=100)
             self.listed = gr.Dropdown([], multiselect=True, label="Your points", interactive=True, scale=3)
 
@@ -152,11 +155,11 @@ class DepthPanel(Panel):
         emptied = dict.fromkeys([self.picture, self.slider, self.scene, self.files])
         return emptied | {self.box: gr.update(visible=_HIDDEN)}
 
-    def draw(self, visit: Visit, *settings: Any) -> Iterator[dict[Any, Any]]:
-        (view, chosen), job, points = settings, visit.job, visit.points
+    def draw(self, visit: Visit, *settings: Any) -> dict[Any, Any]:
+        (view,), job, points = settings, visit.job, visit.points
         result, labels = results.small_result(job, points), _labels(points)
         picture, reading = self._marked(visit, view)
-        yield {
+        return {
             self.message: _say(results.summary(job, result)),
             self.preview: gr.update(value=None, visible=False),
             self.box: gr.update(visible=True),
@@ -167,11 +170,25 @@ class DepthPanel(Panel):
             self.slider: (result.colors(), result.picture()),
             self.files: None,
         }
-        path, distance = results.scene(result)
-        yield {
-            self.scene: gr.update(value=path, camera_position=(90, 90, distance)),
-            self.files: results.downloads(job, chosen, points) or None,
-        }
+
+    def _add_files(self, visit: Visit, chosen: list[str]) -> dict[Any, Any]:
+        """The slower half of `draw`."""
+        if visit.job is None or visit.error:
+            return {self.files: None}
+        try:
+            updates: dict[Any, Any] = {self.files: results.downloads(visit.job, chosen, visit.points) or None}
+            # Gradio's viewer stays empty if it gets the same scene again while it loads.
+            if visit.points != visit.points_in_scene:
+                updates[self.scene] = results.scene(results.small_result(visit.job, visit.points))
+                visit.points_in_scene = visit.points
+            return updates
+        except FAILURES as error:
+            return {self.message: _say(explain(error, visit.job), is_error=True)}
+
+    def redraw_after(self, event: Any) -> Any:
+        outputs = [self.scene, self.files, self.message]
+        drawn = super().redraw_after(event)
+        return drawn.then(self._add_files, [self.visit, self.chosen], outputs, trigger_mode="multiple", **PAGE)
 
     def _marked(self, visit: Visit, view: str) -> tuple[Any, Any]:
         if visit.job is None or visit.error:
@@ -239,9 +256,9 @@ class VideoPanel(Panel):
     def blank(self) -> dict[Any, Any]:
         return {self.video: None, self.files: None, self.box: gr.update(visible=_HIDDEN)}
 
-    def draw(self, visit: Visit, *settings: Any) -> Iterator[dict[Any, Any]]:
+    def draw(self, visit: Visit, *settings: Any) -> dict[Any, Any]:
         meaning = "Red is near. The gray clip is a control video, in which white is near."
-        yield {
+        return {
             self.message: _say(f"{length_note(visit.job)} {meaning}"),
             self.preview: gr.update(value=None, visible=False),
             self.box: gr.update(visible=True),

@@ -33,6 +33,7 @@ DOWNLOADS = {
     "0..1 array": ("depth_npy", "_pred.npy"),
     "0..1 picture": ("depth_bw", "_pred.png"),
 }
+CAMERA_POSITION = (90, 90, 1)
 _VERTICES, _SIDE = 120_000, 1024
 _VIEWER_HALF_ANGLE = 0.4
 """Gradio's 3D viewer sees this many radians above its axis, and ignores a file's camera."""
@@ -97,7 +98,7 @@ def picture(result: DepthMap, view: str, marks: dict[tuple[int, int], str]) -> I
         pen.circle((x, y), size / 4, "white", "black", max(1, size // 12))
         side, anchor = (1, "lm") if x < 0.7 * shown.width else (-1, "rm")
         place = x + side * size / 2, min(max(y, size), result.shape[0] - size)
-        pen.text(place, label, "white", font, anchor, stroke_width=max(1, size // 10), stroke_fill="black")
+        pen.text(place, label, "black", font, anchor, stroke_width=max(2, size // 5), stroke_fill="white")
     return shown
 
 
@@ -109,8 +110,8 @@ def distance_at(result: DepthMap, x: int, y: int) -> str:
     return f"{depth:.3g} m" if result.unit == "m" else f"{depth / result.range[0]:.3g} times the nearest"
 
 
-def scene(result: DepthMap) -> tuple[str, float]:
-    """A mesh for the viewer, and the distance from which it looks like the photo.
+def scene(result: DepthMap) -> str:
+    """A mesh that looks like the photo from `CAMERA_POSITION`, with its subject at a distance of 1.
 
     The viewer turns about the middle of the bounding box, so two specks make the subject its middle. A photo that
     is taller than the viewer's angle is narrowed to fit. The mesh among the downloads has neither change.
@@ -121,14 +122,14 @@ def scene(result: DepthMap) -> tuple[str, float]:
     distance = float(np.quantile(seen if seen.size else -surface.vertices[:, 2], 0.3))
     fit = min(1, math.tan(_VIEWER_HALF_ANGLE) * surface.camera.fy / (height / 2))
     camera = replace(surface.camera, fx=surface.camera.fx / fit, fy=surface.camera.fy / fit)
-    vertices, subject = surface.vertices * np.float32([fit, fit, 1]), np.float32([0, 0, -distance])
+    vertices, subject = surface.vertices * np.float32([fit, fit, 1]) / distance, np.float32([0, 0, -1])
     reach = 1.01 * np.abs(vertices - subject).max(0)
     specks = len(vertices) + np.repeat([[0], [1]], 3, 1)
     vertices = np.vstack([vertices, subject - reach, subject + reach]).astype(np.float32)
     surface = replace(surface, vertices=vertices, faces=np.vstack([surface.faces, specks]), camera=camera)
     with workspace() as folder:
         apdepth.write_surface(folder / "view.glb", surface, mesh=True, note="for viewing, not for measuring")
-        return keep(folder / "view.glb"), distance
+        return keep(folder / "view.glb")
 
 
 def downloads(job: PhotoJob | StereoJob, chosen: Sequence[str], points: tuple[Point, ...] = ()) -> list[str]:
@@ -153,5 +154,5 @@ def downloads(job: PhotoJob | StereoJob, chosen: Sequence[str], points: tuple[Po
 def summary(job: PhotoJob | StereoJob, result: DepthMap) -> str:
     full = full_result(job)
     completion = result.completion or full.depth.completion
-    sentences = [result.describe(), *([str(completion)] if completion else [])]
+    sentences = [result.describe(), *([str(completion)] if completion and len(completion.inliers) > 1 else [])]
     return " ".join([*(f"{text[0].upper()}{text[1:]}." for text in sentences), full.note]).strip()

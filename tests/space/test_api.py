@@ -138,9 +138,9 @@ def test_the_3d_view_turns_about_the_subject_and_fits_the_viewer(url, shape):
 
     depth = np.tile(np.geomspace(600, 3, shape[0])[:, None], (1, shape[1]))
     depth[shape[0] // 4 : -shape[0] // 4, 15:-15] = 5
-    path, distance = results.scene(apdepth.DepthMap(depth, "m", Image.new("RGB", shape[::-1])))
+    path = results.scene(apdepth.DepthMap(depth, "m", Image.new("RGB", shape[::-1])))
     (mesh,) = trimesh.load(path, process=False).geometry.values()
-    assert distance == 5
-    assert_allclose(mesh.bounds.mean(0), [0, 0, -5], atol=1e-4)
+    assert_allclose(np.median(mesh.vertices[np.abs(mesh.vertices[:, :2]).max(1) < 0.05, 2]), -1)
+    assert_allclose(mesh.bounds.mean(0), [0, 0, -1], atol=1e-4)
     _, y, z = mesh.vertices[:-2].T
     assert 0.3 < np.abs(y / z).max() < np.tan(0.4)

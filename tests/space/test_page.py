@@ -87,7 +87,7 @@ def test_a_phones_photo_is_measured_by_clicking(page, tmp_path):
     click_at(page, 10, 10)
     expect(reading).not_to_contain_text("0.5 m")
     assert float(re.search(r"([\d.]+) m", reading.inner_text())[1]) == pytest.approx(expected[10, 10], rel=0.03)
-    page.get_by_role("button", name="Remove 1: 0.5 m").click()
+    page.locator(".token", has_text="1: 0.5 m").get_by_role("button").click()
     expect(reading).to_contain_text("times the nearest")
 
 
