@@ -118,8 +118,8 @@ class DepthPanel(Panel):
                     self._add_measuring()
                 with gr.Tab("Compare"):
                     self.slider = gr.ImageSlider(show_label=False, format="png", interactive=False, max_height=460)
-                with gr.Tab("3D"):
-                    self.scene = gr.Model3D(show_label=False, height=460, camera_position=results.CAMERA_POSITION)
+            # In a tab that is not shown, Gradio's viewer would stay empty.
+            self.scene = gr.Model3D(label="3D: drag to turn", height=400, camera_position=results.CAMERA_POSITION)
             self.chosen = gr.CheckboxGroup(list(results.DOWNLOADS), value=_FIRST_DOWNLOADS, label="Files to make")
             self.files = gr.File(label="Downloads", file_count="multiple", interactive=False, elem_id=f"{name}-files")
         self.settings = [self.view]
