@@ -27,8 +27,9 @@ def parse_flags(
     fields = {name: field for name, field in schema.model_fields.items() if field.description}
     for name, field in fields.items():
         parser.add_argument(f"--{name}", help=field.description, **_flag_form(kinds_of(field.annotation)))
-    for old_name in (old for old, new in RENAMED_KEYS.items() if new in fields):
-        parser.add_argument(f"--{old_name}", help=argparse.SUPPRESS)
+    for other, name in RENAMED_KEYS.items():
+        if name in fields:
+            parser.add_argument(f"--{other}", help=argparse.SUPPRESS, **_flag_form(kinds_of(fields[name].annotation)))
     flags = vars(parser.parse_args(arguments))
     for name in [name for name in flags if name in fields and tuple in kinds_of(fields[name].annotation)]:
         flags[name], *repeats = flags[name]

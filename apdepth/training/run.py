@@ -249,7 +249,7 @@ class Run(Generic[Config]):
         if step != self.step:
             say(f"So {config.output_dir} holds {best}, which scored best.")
         else:
-            better = f" {history.best_dir} holds {best}, which scored better." if best_step != step else ""
+            better = f" {history.best_dir} holds {best}, which scored best." if best_step != step else ""
             say(f"The model is in {config.output_dir}.{better}")
         if config.push_to_hub:
             say(f"Uploaded to {upload(config.output_dir, self._repo_id, files)}")

@@ -15,7 +15,7 @@ class StereoDatasetConfig(DatasetConfig):
     """The arguments of `load_stereo_dataset`, or else of `loader`: your own function, as `module:name`."""
 
     disparity_scale: PositiveFloat | None = None
-    calibration: str | None = None
+    calibration: list[str] | None = None
     loader: str | None = None
 
 
@@ -60,7 +60,7 @@ class StereoRecipe(DataConfig[TrainingSet, ValidationSet]):
 
     disparity_scale: PositiveFloat | None = None
     """Stored units per pixel in your disparity maps, such as 256 for KITTI's PNGs."""
-    calibration: str | None = None
+    calibration: list[str] | None = None
     """Your rig's calibration, also as --calib. With K, D, R and T in it, raw pairs are rectified."""
     validation_share: Annotated[float, Field(ge=0, le=0.5)] | None = None
     """The share of the pairs to hold out from the end of each training set, 32 at most (unset: 0.1 when a trained
