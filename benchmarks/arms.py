@@ -1,13 +1,11 @@
 """Training runs that differ in one choice, each repeated with several seeds."""
 
 import argparse
-import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import fmean
-
-TRAINERS = Path(__file__).parents[1] / "training"
 
 
 def add_arm_options(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +15,10 @@ def add_arm_options(parser: argparse.ArgumentParser) -> None:
 
 
 def train_arms(
-    trainer: str, arms: Mapping[str, Sequence[object]], options: argparse.Namespace, shared_flags: Sequence[str]
+    trainer: Callable[[list[str]], None],
+    arms: Mapping[str, Sequence[object]],
+    options: argparse.Namespace,
+    shared_flags: Sequence[str],
 ) -> dict[str, list[Path]]:
     """Run the trainer with each arm's flags, and return each arm's output folders."""
     start = ["--pretrained_model_name_or_path", options.model, "--resume_from_checkpoint", "latest"]
@@ -26,8 +27,8 @@ def train_arms(
         for arm, flags in arms.items():
             folders[arm].append(options.output_dir / f"{arm}-{seed}")
             own = [*flags, "--seed", seed, "--output_dir", folders[arm][-1]]
-            command = [sys.executable, TRAINERS / trainer, *shared_flags, *start, *own]
-            subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
+            with redirect_stdout(sys.stderr):
+                trainer([str(word) for word in (*shared_flags, *start, *own)])
     return folders
 
 

@@ -13,8 +13,10 @@ from apdepth.data import load_stereo_dataset
 from apdepth.evaluation.stereo_scores import score_stereo
 from apdepth.io.tables import markdown_table
 from benchmarks.arms import add_arm_options, mean_and_each, train_arms
+from training import train_stereo
 
 ARMS = {"plain": ["--augundo", "none"], "augundo": []}
+EVERY_PAIR_AND_STEP = ["--validation_share", "0", "--load_best_model_at_end", "false"]
 
 
 def visible_pixels(row: dict[str, Any]) -> np.ndarray:
@@ -44,7 +46,7 @@ def main() -> None:
     options, trainer_flags = parser.parse_known_args()
 
     rows = list(load_stereo_dataset(options.test_data_dir))
-    runs = train_arms("train_stereo.py", ARMS, options, trainer_flags)
+    runs = train_arms(train_stereo.main, ARMS, options, [*EVERY_PAIR_AND_STEP, *trainer_flags])
     results = {arm: [d1_errors(folder, rows) for folder in folders] for arm, folders in runs.items()}
 
     def summary(arm: str, key: tuple[str, str]) -> str:

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -25,10 +25,10 @@ LOSSES: dict[str, Callable[..., Tensor]] = {
 Maps = tuple[Tensor, Tensor, Tensor]
 
 
-def make_maps(valid_share: float, device: torch.device, size: tuple[int, int] = (480, 640)) -> Maps:
+def make_maps(valid_share: float, device: torch.device, size: Sequence[int]) -> Maps:
     """Flat patches with sharp edges, a noisy prediction of them, and valid pixels scattered at random."""
     torch.manual_seed(0)
-    target = torch.nn.functional.interpolate(torch.rand(1, 1, 13, 17) * 2 - 1, size).to(device)
+    target = torch.nn.functional.interpolate(torch.rand(1, 1, 13, 17) * 2 - 1, tuple(size)).to(device)
     return target + 0.05 * torch.randn_like(target), target, torch.rand_like(target) < valid_share
 
 
@@ -40,10 +40,10 @@ def value_and_gradient(name: str, maps: Maps) -> tuple[Tensor, Tensor]:
     return loss.detach(), prediction.grad
 
 
-def extra_megabytes(name: str, valid_share: float, device: torch.device) -> float:
+def extra_megabytes(name: str, valid_share: float, device: torch.device, size: Sequence[int]) -> float:
     """How far one call raises the peak memory of a fresh process that has made one small call."""
     value_and_gradient(name, make_maps(1, device, (5, 5)))
-    maps = make_maps(valid_share, device)
+    maps = make_maps(valid_share, device, size)
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
@@ -64,13 +64,15 @@ def main() -> None:
     parser.add_argument("--device")
     parser.add_argument("--valid_shares", type=float, nargs="+", default=[1, 0.5, 0.2, 0.05, 0.01])
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--size", type=int, nargs=2, default=[480, 640], metavar=("HEIGHT", "WIDTH"))
+    parser.add_argument("--no_memory", action="store_true", help="skip the two fresh processes that measure memory")
     options = parser.parse_args()
     device = resolve_device(options.device)
 
-    print(f"One 480x640 map on {device}, {torch.get_num_threads()} thread(s).\n")
+    print(f"One {options.size[0]}x{options.size[1]} map on {device}, {torch.get_num_threads()} thread(s).\n")
     rows = []
     for share in options.valid_shares:
-        maps = make_maps(share, device)
+        maps = make_maps(share, device, options.size)
         results: dict[str, tuple[Tensor, Tensor]] = {}
 
         def run(name: str, maps: Maps = maps, results: dict[str, tuple[Tensor, Tensor]] = results) -> None:
@@ -78,8 +80,11 @@ def main() -> None:
 
         timings = interleave({name: partial(run, name) for name in LOSSES}, options.repeats)
         plain, fast = (timing.median for timing in timings.values())
-        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-            memory = [f"{pool.submit(extra_megabytes, name, share, device).result():.0f} MB" for name in LOSSES]
+        memory = ["", ""]
+        if not options.no_memory:
+            with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+                jobs = [pool.submit(extra_megabytes, name, share, device, options.size) for name in LOSSES]
+                memory = [f"{job.result():.0f} MB" for job in jobs]
         errors = [
             f"{(ours - theirs).norm() / theirs.norm():.0e}" for theirs, ours in zip(*results.values(), strict=True)
         ]

@@ -9,11 +9,11 @@ import numpy as np
 import apdepth
 from apdepth.cli.errors import plain_errors
 from apdepth.io.tables import markdown_table
-from benchmarks.arms import TRAINERS, add_arm_options, mean_and_each, train_arms
+from benchmarks.arms import add_arm_options, mean_and_each, train_arms
 from benchmarks.sharpness import METRICS, Case, add_data_options, held_out_rows, own_prior
+from training import train_sdwt
 
-CONFIGS = TRAINERS / "configs" / "mini" / "ablation"
-ARMS = {name: ["--config", CONFIGS / f"{name}.yaml"] for name in ("neither", "sdwt", "fft", "both")}
+ARMS = {name: ["--config", f"mini/ablation/{name}"] for name in ("neither", "sdwt", "fft", "both")}
 
 
 def mean_scores(model: str | Path, cases: dict[str, list[Case]]) -> np.ndarray:
@@ -29,7 +29,7 @@ def main() -> None:
     options, trainer_flags = parser.parse_known_args()
 
     rows = list(held_out_rows(options))
-    runs = train_arms("train_sdwt.py", ARMS, options, trainer_flags)
+    runs = train_arms(train_sdwt.main, ARMS, options, trainer_flags)
     trained, cases = apdepth.load(runs["neither"][0]), defaultdict(list)
     for row in rows:  # The prior is frozen, so its maps serve every run.
         cases[row["source"]].append(own_prior(trained, row))

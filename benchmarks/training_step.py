@@ -27,7 +27,7 @@ from apdepth.training.mono.views import Sample, make_view
 from benchmarks.architectures import full_size_pipeline
 from benchmarks.timing import interleave
 
-RECIPE = Path(__file__).parents[1] / "training" / "configs" / "sdwt_fft.yaml"
+RECIPE = "sdwt_fft"
 DISTINCT_VIEWS = 2 * (53_885 + 20_148)
 """Hypersim and Virtual KITTI, mirrored and not."""
 
@@ -65,6 +65,7 @@ def main() -> None:
     parser.add_argument("--model", help="time this model, such as mini (default: full size, for a GPU of 80 GB)")
     parser.add_argument("--device")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--size", type=int, nargs=2, default=[480, 640], metavar=("HEIGHT", "WIDTH"))
     options = parser.parse_args()
     device = resolve_device(options.device)
     pipeline = apdepth.load(options.model, device=device, tuned=False) if options.model else full_size_pipeline("giant")
@@ -74,7 +75,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         cache = Path(folder, "cache")
-        recipe = read_config(RECIPE, Recipe, {"gradient_checkpointing": False, "latent_cache_dir": cache})
+        sized = {"train_sets": [{"location": "", "size": options.size, "image_resampling": "nearest"}]}
+        recipe = read_config(RECIPE, Recipe, sized | {"gradient_checkpointing": False, "latent_cache_dir": cache})
         cached = make_step(twin, recipe, plain=False)
 
         def first_visit() -> None:
@@ -82,13 +84,14 @@ def main() -> None:
             cached()
 
         jobs = {
-            "plain": make_step(pipeline, read_config(RECIPE, Recipe, {"latent_cache_dir": None}), plain=True),
+            "plain": make_step(pipeline, read_config(RECIPE, Recipe, sized | {"latent_cache_dir": None}), plain=True),
             "bf16, first visit": first_visit,
             "bf16, cached": cached,
         }
         timings = interleave(jobs, options.repeats)
 
-    print(f"{recipe.train_batch_size} samples of 480x640 on {device}, {torch.get_num_threads()} thread(s).")
+    height, width = options.size
+    print(f"{recipe.train_batch_size} samples of {height}x{width} on {device}, {torch.get_num_threads()} thread(s).")
     plain, first, later = (timing.median / recipe.train_batch_size for timing in timings.values())
     for name, timing in timings.items():
         print(
