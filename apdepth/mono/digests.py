@@ -6,6 +6,8 @@ few values of every tensor, which training moves by far more than rounding does.
 
 import torch
 
+PRIOR_DIGEST_FILE = "prior_digest.safetensors"
+"""A training checkpoint has this in place of a frozen prior."""
 _SAMPLED_PLACES = (0.118, 0.382, 0.618, 0.854)
 
 

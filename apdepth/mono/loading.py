@@ -12,8 +12,9 @@ from transformers import CLIPTextModel, CLIPTokenizer, DepthAnythingForDepthEsti
 
 from apdepth.errors import InputError
 from apdepth.hub.devices import resolve_device, resolve_dtype
-from apdepth.hub.repository import Repository
+from apdepth.hub.repository import Repository, read_tensors
 from apdepth.model_names import WEIGHTS, find_named
+from apdepth.mono.digests import PRIOR_DIGEST_FILE, has_digest
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.prior_scaling import has_true_zero, size_name
 from apdepth.mono.priors import PriorSource, load_prior
@@ -128,6 +129,12 @@ def _load_complete(
         "vae": load_vae(repository, dtype),
         "reference_prior": None,
     }
+    for record in repository.find(PRIOR_DIGEST_FILE) if is_replaced else []:
+        if not has_digest(parts["prior"], read_tensors(record)["prior"]):
+            raise InputError(
+                f"{repository} was trained with another prior. Pass the one that its run had (--prior), or to resume "
+                "or upgrade it, the model that the run started from."
+            )
     # Format 1 had no reference, and gave each prior its training area. It goes on giving the depth that it gave.
     settings.setdefault("adds_reference_prior", index.get("format_version", 1) > 1)
     config = parts["prior"].config

@@ -328,3 +328,27 @@ def test_any_validation_pair_that_is_trained_on_is_found(rig, tmp_path, monkeypa
         save(tmp_path / f"val/{view}/{name}.png", (rig / view / "1.png").read_bytes())
     with pytest.raises(ValueError, match="must be held out"):
         train(tmp_path / "run", train_data_dir=rig, validation_data_dir=tmp_path / "val", checked_samples=1)
+
+
+@pytest.mark.parametrize("labels_of", [lambda disparity: 30 / disparity, lambda disparity: 2.5 * disparity])
+def test_labels_that_are_depth_or_at_another_scale_are_refused(tmp_path, labels_of):
+    left, right, disparity = card_before_wall(4, 15, (64, 160))
+    for name, content in {"left/a.png": left, "right/a.png": right, "disparity/a.npy": labels_of(disparity)}.items():
+        save(tmp_path / "rig" / name, content)
+    config = changed_config(tmp_path, "smoke", objective="labels", augundo=None)
+    with pytest.raises(ValueError, match="do not match its left views"):
+        train(tmp_path / "run", config, train_data_dir=tmp_path / "rig")
+
+
+def test_raw_pairs_train_with_their_calibration(rig, tmp_path):
+    """The right camera's image lies 6 rows low, as its principal point says."""
+    for seed in range(2):
+        left, right, _ = card_before_wall(3, 12, (96, 200), seed)
+        save(rig / f"left/{seed}.png", left)
+        save(rig / f"right/{seed}.png", np.roll(right, 6, 0))
+    cameras = {f"K{n}": [[200, 0, 100], [0, 200, cy], [0, 0, 1]] for n, cy in [(1, 48), (2, 54)]}
+    np.savez(tmp_path / "rig.npz", **cameras, D1=np.zeros(5), D2=np.zeros(5), R=np.eye(3), T=[-0.1, 0, 0])
+    with pytest.raises(ValueError, match=r"not rectified.*--calib"):
+        train(tmp_path / "run", "stereo/adapt", train_data_dir=rig)
+    run = train(tmp_path / "run", "stereo/adapt", train_data_dir=rig, calib=tmp_path / "rig.npz", max_train_steps=1)
+    assert scores(run, 0, "held_out")["photometric"] < 0.08

@@ -54,6 +54,13 @@ def test_checkpoints_hold_only_tensors_and_json_and_open_as_models(smoke_run):
     np.testing.assert_allclose(from_checkpoint(IMAGE).prediction, apdepth.load(smoke_run)(IMAGE).prediction, atol=1e-5)
 
 
+def test_a_checkpoint_opens_with_no_other_prior(smoke_run):
+    prior = apdepth.load_prior(smoke_run / "prior")
+    prior.head.conv3.bias.data += 1
+    with pytest.raises(ValueError, match="trained with another prior"):
+        apdepth.load(smoke_run / "checkpoint-8", prior=prior)
+
+
 def test_cache_workers_and_recomputation_change_no_result(smoke_run, tmp_path):
     options = {"latent_cache_dir": tmp_path / "cache", "dataloader_num_workers": 1, "gradient_checkpointing": False}
     run = train(tmp_path / "run", **options, checkpoints_total_limit=2)

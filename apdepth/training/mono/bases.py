@@ -5,14 +5,12 @@ from pathlib import Path
 from safetensors.torch import save_file
 
 from apdepth.errors import InputError
-from apdepth.hub.repository import read_tensors
-from apdepth.mono.digests import has_digest, weights_digest
+from apdepth.mono.digests import PRIOR_DIGEST_FILE, weights_digest
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.training.checkpoints import STATE_FILE, read_state
 from apdepth.training.fingerprints import fingerprint
 from apdepth.training.mono.latent_cache import DECODER_PREFIXES
 
-PRIOR_DIGEST_FILE = "prior_digest.safetensors"
 FORMAT_1_INPUT = "the frozen weights' digest"
 
 
@@ -25,14 +23,8 @@ def records_its_base(checkpoint: Path) -> bool:
 
 
 def require_own_base(pipeline: ApDepthPipeline, checkpoint: Path) -> None:
-    """Check the weights that `checkpoint` lacks, before any LoRA is loaded. A newer LoRA checks them itself."""
-    advice = (
-        "Pass the model that the run started from as --pretrained_model_name_or_path, and its --prior if it had one."
-    )
-    if (checkpoint / PRIOR_DIGEST_FILE).exists():
-        if not has_digest(pipeline.prior, read_tensors(checkpoint / PRIOR_DIGEST_FILE)["prior"]):
-            raise InputError(f"{checkpoint} was trained with another prior. {advice}")
-    elif (checkpoint / STATE_FILE).exists() and not _matches_format_1(pipeline, checkpoint):
+    """Check the weights that a checkpoint of format 1 lacks. Later ones, and their LoRAs, are checked as they load."""
+    if (checkpoint / STATE_FILE).exists() and not _matches_format_1(pipeline, checkpoint):
         raise InputError(
             f"{checkpoint} is from apdepth 0.2 or earlier, and was trained with other frozen weights. "
             f"`apdepth upgrade {checkpoint} --output_dir FOLDER` joins it to 0.2's mini, or to the --model that you "

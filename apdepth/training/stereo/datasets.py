@@ -3,7 +3,7 @@
 import math
 import pkgutil
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from posixpath import basename
 from typing import Any, cast
@@ -27,6 +27,7 @@ from apdepth.training.validation import Row
 
 CAMERA_FIELDS = ("fx", "fy", "cx", "cy")
 _MOST_COMPARED, _MOST_HELD_OUT = 1000, 32
+_UNRELATED_MISFIT = 0.9
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,27 @@ def _open(dataset: StereoDatasetConfig) -> Sequence[Row]:
     return rows
 
 
+def _label_misfit(row: Row) -> float:
+    """The difference of the edges that the labels match, over that of edges 4 px aside: 1 for unrelated labels."""
+    left, right = (np.gradient(row[view].mean(-1, dtype=np.float32), axis=1) for view in ("left", "right"))
+    labels = labels_of(row)
+    y, x = np.nonzero((labels > 0) & (np.abs(left) >= np.quantile(np.abs(left[labels > 0]), 0.9)))
+    errors = []
+    for miss in (0, -4, 4):
+        matched = np.round(x - labels[y, x] + miss).astype(int).clip(0, left.shape[1] - 1)
+        errors.append(np.abs(left[y, x] - right[y, matched]).mean() + 1e-6)
+    return float(errors[0] / np.mean(errors[1:]))
+
+
+def _require_disparity_labels(location: str, rows: Iterable[Row]) -> None:
+    misfits = [_label_misfit(row) for row in rows if labels_of(row).any()]
+    if misfits and min(misfits) > _UNRELATED_MISFIT:
+        raise InputError(
+            f"The labels of {location} do not match its left views to its right ones. They must be the left view's "
+            "disparity in pixels, and not depth: disparity = focal length * baseline / depth. Check disparity_scale."
+        )
+
+
 def _survey(location: str, rows: list[Row], needs: Needs, config: StereoConfig) -> float:
     """The set's typical largest disparity. One odd pair is no reason to refuse a set, but half of them are."""
     if not rows:
@@ -85,7 +107,12 @@ def _survey(location: str, rows: list[Row], needs: Needs, config: StereoConfig) 
     surveys = [survey_pair(Image.fromarray(row["left"]), Image.fromarray(row["right"])) for row in rows]
     problems = [f"In {row['id']}, {one.problem}." for row, one in zip(rows, surveys, strict=True) if one.problem]
     if 2 * len(problems) >= len(rows):
-        raise InputError(f"{len(problems)} of {len(rows)} checked pairs of {location} are unusable. {problems[0]}")
+        advice = "Raw pairs need the calibration that `apdepth calibrate` writes (--calib)."
+        raise InputError(
+            f"{len(problems)} of {len(rows)} checked pairs of {location} are unusable. {problems[0]} {advice}"
+        )
+    if needs.labels:
+        _require_disparity_labels(location, rows)
     largest = statistics.median(one.max_disparity for one in surveys)
     working_scale(config, rows[0]["left"].shape[1::-1], largest)  # Refuses a rig that is beyond the model.
     return largest
@@ -127,6 +154,8 @@ def open_data(recipe: StereoRecipe, config: StereoConfig) -> StereoData:
         digests |= set(map(_digest, checked))
         largest = _survey(dataset.location, checked, needs, config)
         training.append(TrainingPairs(rows, dataset.probability or len(rows), largest))
+    for other, rows in validation if recipe.checked_samples else []:
+        _require_disparity_labels(other.location, (rows[i] for i in evenly_spaced(len(rows), recipe.checked_samples)))
     if any(held_out):
         validation = [(ValidationSet(location="", name="held_out"), cast(Any, ConcatDataset(held_out)))]
     return StereoData(training, validation, fingerprint([len(pairs.rows) for pairs in training], sorted(digests)))
