@@ -18,6 +18,7 @@ from apdepth.data.rendering.layouts import SINGLE_VIEWS
 from apdepth.data.rendering.renderer import Rendering, is_usable, render
 from apdepth.data.rendering.scenes import SCENES, Scene
 from apdepth.evaluation import score_depth
+from apdepth.geometry.rooms import square_room
 from apdepth.io.tables import markdown_table
 from benchmarks.comparison import compare, image_size
 
@@ -120,11 +121,15 @@ def shape(pipeline: Any, options: argparse.Namespace) -> None:
 
 
 def walls(pipeline: Any, options: argparse.Namespace) -> None:
-    angles: Figures = {"depth": [], "1 to 4": []}
+    angles: Figures = defaultdict(list)
     for scene, view in rendered_views([SCENES["room"]], options.seed, options.size):
         if masks := two_walls(scene, view):
-            result = apdepth.predict(view.image, pipeline, focal_length=view.focal_length)
+            result = apdepth.predict(view.image, pipeline, focal_length=view.focal_length, right_angles=False)
             angles["depth"].append(corner_angle(result, masks))
+            squared = apdepth.DepthMap.from_disparity(
+                square_room(result.disparity, result.camera), camera=result.camera
+            )
+            angles["with right angles"].append(corner_angle(squared, masks))
             angles["1 to 4"].append(
                 corner_angle(apdepth.DepthMap(1 + 3 * result.relative, camera=result.camera), masks)
             )

@@ -64,7 +64,11 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         metavar=("NEAR", "FAR"),
         help="spread the 0..1 map over these distances, in place of the model's own shape",
     )
-    camera = parser.add_argument_group("the camera, for normals and 3D").add_mutually_exclusive_group()
+    cameras = parser.add_argument_group("the camera, for normals and 3D")
+    cameras.add_argument(
+        "--no_right_angles", action="store_true", help="do not use a given camera to square the corners of a room"
+    )
+    camera = cameras.add_mutually_exclusive_group()
     camera.add_argument("--focal_length", type=positive, metavar="PIXELS", help="(default: from EXIF)")
     camera.add_argument(
         "--field_of_view", type=positive, metavar="DEGREES", help="across the longer side (default without EXIF: 60)"
@@ -86,6 +90,7 @@ def _settings(options: argparse.Namespace) -> dict[str, Any]:
     same_names = ("processing_resolution", "resample_method", "tiles", "ensemble_size", "focal_length", "field_of_view")
     return {name: getattr(options, name) for name in same_names} | {
         "match_input_resolution": not options.output_processing_resolution,
+        "right_angles": not options.no_right_angles,
         "calibration": options.calib,
         "points_scale": options.sparse_depth_scale and parse_scale(options.sparse_depth_scale),
         "depth_range": options.depth_range,

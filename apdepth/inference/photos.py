@@ -34,6 +34,7 @@ class PhotoSettings:
     calibration: Any = None
     focal_length: float | None = None
     field_of_view: float | None = None
+    right_angles: bool = True
     points_scale: float | str | None = None
     depth_range: Sequence[float] | None = None
 
@@ -131,6 +132,10 @@ class PhotoPredictor:
         if settings.depth_range:
             near, far = settings.depth_range
             disparity = 1 / (near + (far - near) * maps[0].numpy())
+        elif settings.right_angles and photo.camera and photo.camera_source == "given" and self.pipeline.has_true_zero:
+            from apdepth.geometry.rooms import square_room  # SciPy is slow to import.
+
+            disparity = square_room(disparity, photo.camera.resized(photo.size, disparity.shape))
         result = DepthMap.from_disparity(
             disparity,
             image=photo.image,
@@ -164,6 +169,7 @@ def predict(
         points_scale: Stored units per meter, or the name of the points' unit.
         camera, calibration, focal_length, field_of_view: At most one of: `Intrinsics` of the upright photo; what
             `read_calibration` takes; pixels; degrees across the longer side. By default EXIF's, or else 60 degrees.
+        right_angles: Whether a camera that is given may serve to square the corners of a room.
         tiles: Sharpen a large photo with so many tiles each way.
         ensemble_size: Merge so many views, and give their spread as `uncertainty`.
         processing_resolution, match_input_resolution, resample_method: As for the pipeline.
@@ -172,7 +178,7 @@ def predict(
     Example:
         ```python
         result = apdepth.predict("photo.jpg")
-        result.save("control.png", "disparity")
+        result.save("control.png", "control")
         meters = result.with_points([(320, 240, 2.5)]).depth
         ```
     """
