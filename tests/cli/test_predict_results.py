@@ -1,0 +1,203 @@
+"""What `apdepth predict` leaves in its folder."""
+
+import errno
+import getpass
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import ExifTags, Image
+from plyfile import PlyData
+
+import apdepth
+from apdepth.cli import main
+from tests.cli.test_predict import results_in
+from tests.inference.oracle import Oracle, oracle, street
+
+PHOTO, METERS = street()
+GROUND = np.isfinite(METERS)
+STORING = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE"}
+STORING |= {6: "ROTATE_90", 7: "TRANSVERSE", 8: "ROTATE_270"}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return oracle()
+
+
+@pytest.fixture(autouse=True)
+def workspace(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("apdepth.cli.predict.load_model", lambda _: model)
+    for folder, pixels in (("card1", PHOTO), ("card2", PHOTO[:, ::-1])):
+        Path(folder).mkdir()
+        Image.fromarray(pixels).save(f"{folder}/a.png")
+    Path("points.csv").write_text("15,25,2.5\n")
+
+
+def predict(arguments, output_dir="out"):
+    return main(["predict", *arguments.split(), "--output_dir", output_dir])
+
+
+def test_outputs_are_those_named_and_equal_python(model):
+    assert predict("card1 --outputs disparity normals sky exr --field_of_view 70") == 0
+    result, files = apdepth.predict(PHOTO, model, field_of_view=70), results_in(Path("out"))
+    assert set(json.loads(files.pop("apdepth_outputs.json"))) > {"disparity", "normals", "sky", "exr"}
+    assert set(files) == {"disparity/a_pred.png", "normals/a_pred.png", "sky/a_pred.png", "exr/a_pred.exr"}
+    for name, content in files.items():
+        result.save(copy := Path(name).name, name.split("/")[0])
+        assert Path(copy).read_bytes() == content
+
+
+def test_meters_report_their_range(capsys):
+    assert predict("card1 --sparse_depth points.csv") == 0
+    assert re.search(r"2\.0\d? to 7\.\d+ m", capsys.readouterr().out)
+    assert json.loads(Path("out/depth_m/a_pred.json").read_text())["far_m"] == pytest.approx(7.8, abs=0.2)
+
+
+def test_another_photo_of_the_same_name_is_refused(capsys):
+    predict("card1 --sparse_depth points.csv --mesh glb")
+    first = results_in(Path("out"))
+    assert predict("card2") == predict("card2 --skip_existing") == 1
+    assert "a_pred" in capsys.readouterr().err
+    assert results_in(Path("out")) == first
+    assert predict("card2 --overwrite") == predict("card2", "fresh") == 0
+    assert results_in(Path("out")) == results_in(Path("fresh"))
+
+
+def test_any_sequence_of_settings_leaves_what_a_fresh_run_would(model, monkeypatch):
+    choices = [
+        *(f"--sparse_depth points.csv --sparse_depth_scale {scale}" for scale in (1, 4)),
+        *(f"--processing_resolution 32 {flag}" for flag in ("", "--tiles 2", "--ensemble_size 2")),
+        *(f"--mesh ply {flag}" for flag in ("", "--max_vertices 99", "--focal_length 200")),
+        "--color_map gray",
+        "",
+    ]
+    for step, flags in enumerate(np.random.default_rng(0).permutation(choices).tolist() + choices[:2]):
+        assert predict(f"card1 {flags} --skip_existing") == predict(f"card1 {flags}", f"fresh{step}") == 0
+        assert results_in(Path("out")) == results_in(Path(f"fresh{step}")), flags
+
+
+def test_skipping_heeds_the_model_and_the_points(monkeypatch, capsys):
+    command, other = "card1 --sparse_depth points.csv --skip_existing", oracle()
+    predict(command)
+    predict(command)
+    Path("points.csv").write_text("15,25,3.5\n")
+    predict(command)
+    other.unet.conv_in.bias.data += 1
+    monkeypatch.setattr("apdepth.cli.predict.load_model", lambda _: other)
+    predict(command)
+    assert [line[0] for line in capsys.readouterr().out.splitlines() if "written" in line] == ["1", "0", "1", "1"]
+
+
+def test_results_are_never_taken_for_photos(capsys):
+    for output_dir in ("card1", "card1/out1", "card1/out2"):
+        assert predict("card1 --outputs depth_bw depth_colored disparity normals sky", output_dir) == 0
+        assert "1 written" in capsys.readouterr().out
+
+
+def store(values, orientation):
+    picture = Image.fromarray(values)
+    return picture.transpose(Image.Transpose[STORING[orientation]]) if orientation > 1 else picture
+
+
+def write_case(orientation, form):
+    """The street as a camera held that way stores it, with its points and its sensor's calibration."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    store(PHOTO, orientation).save("turned.png", exif=exif)
+    center = np.zeros(METERS.shape, np.uint8)
+    center[20, 50] = 1
+    ((cy, cx),) = np.argwhere(store(center, orientation)).tolist()
+    (fx, fy), (width, height) = (80, 90) if orientation > 4 else (90, 80), store(center, orientation).size
+    Path("camera.txt").write_text(f"fx: {fx}\nfy: {fy}\ncx: {cx}\ncy: {cy}\nwidth: {width}\nheight: {height}\n")
+    is_measured = GROUND & (np.random.default_rng(0).random(METERS.shape) < 0.02)
+    millimeters = np.where(is_measured, 1000 * METERS, 0).round().astype(np.uint16)
+    if form.endswith("map"):
+        store(millimeters, orientation).save("measured.png", exif=exif if form == "tagged map" else Image.Exif())
+        return "measured.png"
+    table = np.asarray(store(millimeters, orientation)) if form == "stored table" else millimeters
+    np.savetxt("measured.csv", apdepth.points_of(table), delimiter=",")
+    return "measured.csv"
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_any_orientation_gives_the_upright_result(orientation):
+    def run(orientation, form):
+        flags = f"--sparse_depth {write_case(orientation, form)} --sparse_depth_scale mm --calib camera.txt"
+        assert predict(f"turned.png {flags} --outputs depth --point_cloud ply") == 0
+        vertices = PlyData.read("out/point_cloud/turned_pred.ply", mmap=False)["vertex"]
+        return np.load("out/depth_m/turned_pred.npy"), [vertices[axis] for axis in "xyz"]
+
+    _, upright = run(1, "table")
+    for form in ("tagged map", "untagged map", "table", "stored table"):
+        depth, vertices = run(orientation, form)
+        assert_allclose(depth[GROUND], METERS[GROUND], rtol=2e-3, err_msg=form)
+        assert_allclose(vertices, upright, atol=0.01, err_msg=form)
+
+
+@pytest.mark.parametrize("lossless_pixels", [0, 10**6])
+def test_nothing_private_is_in_any_result(tmp_path, monkeypatch, lossless_pixels):
+    monkeypatch.setattr("apdepth.io.surface_files._LOSSLESS_PIXELS", lossless_pixels)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Artist] = "Secret Artist"
+    exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSMapDatum] = "Secret place"
+    Path("Secret").mkdir()
+    Image.fromarray(PHOTO).save("Secret/a.jpg", exif=exif, comment="Secret words", xmp=b"<Secret/>")
+    outputs = "--outputs depth_npy depth_bw depth_colored disparity normals sky exr depth --mesh glb --point_cloud ply"
+    assert predict(f"{tmp_path}/Secret/a.jpg --sparse_depth {tmp_path}/points.csv {outputs}") == 0
+    for file in (path for path in Path("out").rglob("*") if path.is_file()):
+        for private in ("Secret", "Exif", tmp_path.name, f"/{getpass.getuser()}"):
+            assert private.encode() not in file.read_bytes(), file
+
+
+def test_tiles_that_add_nothing_say_so(capsys):
+    assert predict("card1 --tiles 3") == 0
+    assert "tiles add nothing" in capsys.readouterr().out
+
+
+def test_a_lack_of_memory_costs_only_the_large_photo(monkeypatch, capsys):
+    def small_only(self, image, pad=True):
+        return plain(self, image) if image.numel() <= PHOTO.size else torch.empty(2**60, dtype=torch.uint8)
+
+    plain = Oracle.depth_and_disparity
+    monkeypatch.setattr(Oracle, "depth_and_disparity", small_only)
+    shutil.copy("card2/a.png", "card1/c.png")
+    Image.new("RGB", (200, 200)).save("card1/b.png")
+    assert predict("card1 --batch_size 3") == 1
+    assert "b.png: out of memory" in capsys.readouterr().err
+    assert {path.name for path in Path("out/depth_npy").iterdir()} == {"a_pred.npy", "c_pred.npy"}
+
+
+def test_a_full_disk_leaves_the_earlier_result(monkeypatch, capsys):
+    def fill_up(path, content):
+        if path.suffix == ".png":
+            write(path, content[:10])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(path, content)
+
+    predict("card1")
+    before, write = results_in(Path("out")), Path.write_bytes
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    assert predict("card1 --processing_resolution 32") == 1
+    assert "the disk is full" in capsys.readouterr().err
+    assert results_in(Path("out")) == before
+
+
+def test_a_bug_keeps_its_traceback(monkeypatch):
+    monkeypatch.setattr(Oracle, "depth_and_disparity", lambda *_, **__: int("one"))
+    with pytest.raises(ValueError, match="invalid literal"):
+        predict("card1")
+
+
+def test_a_photo_is_decoded_once(monkeypatch):
+    opened, plain = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda file, **options: opened.append(file) or plain(file, **options))
+    assert predict("card1 --sparse_depth points.csv --mesh glb") == 0
+    assert len(opened) == 1
+    assert_array_equal(np.load("out/depth_m/a_pred.npy").shape, METERS.shape)

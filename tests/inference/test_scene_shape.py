@@ -1,0 +1,37 @@
+"""What the bundled model's results are worth."""
+
+import numpy as np
+import pytest
+
+import apdepth
+from apdepth.data import load_depth_dataset
+from apdepth.data.rendering.layouts import SINGLE_VIEWS
+from apdepth.data.rendering.scenes import SCENES
+from benchmarks.features import corner_angle, normal_error, rendered_views, scaled_errors, two_walls
+
+
+def test_walls_meet_at_right_angles():
+    pytest.importorskip("embreex")
+    rooms = ((view, two_walls(scene, view)) for scene, view in rendered_views([SCENES["room"]], 5, (240, 320)))
+    corners = ((view, walls) for view, walls in rooms if walls)
+    for view, walls in (next(corners) for _ in range(2)):
+        result = apdepth.predict(view.image, focal_length=view.focal_length)
+        assert corner_angle(result, walls) == pytest.approx(90, abs=6)
+
+
+def test_normals_of_rendered_scenes():
+    pytest.importorskip("embreex")
+    views, errors = rendered_views(SINGLE_VIEWS[::4], 5, (240, 320)), []
+    for scene, view in (next(views) for _ in range(4)):
+        errors.append(normal_error(apdepth.predict(view.image, focal_length=view.focal_length), scene, view))
+    assert np.mean(errors) < 20
+
+
+def test_depth_is_as_true_as_the_prior_with_one_scale(real_data):
+    rows, pipeline, differences = load_depth_dataset(real_data / "val/mono"), apdepth.load(), []
+    for row in rows.select(range(0, len(rows), 45)):
+        prior = pipeline.predict_prior(row["image"])[0, ..., 0]
+        maps = apdepth.predict(row["image"], pipeline).depth, 1 / prior.clip(prior.max() / 100)
+        ours, priors = (scaled_errors(depth, row["depth"], row["valid"]).mean() for depth in maps)
+        differences.append(ours - priors)
+    assert abs(np.mean(differences)) < 0.003
