@@ -9,7 +9,7 @@ from apdepth.errors import InputError
 if TYPE_CHECKING:
     from apdepth.results.outputs import Outputs
 
-_NAMES = ("depth_npy", "depth_bw", "depth_colored", "disparity", "normals", "sky", "exr", "depth")
+_NAMES = ("depth_npy", "depth_bw", "depth_colored", "disparity", "control", "normals", "sky", "exr", "depth")
 
 
 def add_output_options(parser: argparse.ArgumentParser, default: tuple[str, ...] = ()) -> None:

@@ -15,6 +15,7 @@ from apdepth.geometry.maps import quantiles, resize_map
 from apdepth.geometry.normals import estimate_normals
 from apdepth.geometry.surfaces import MAX_VERTICES, Surface, far_limit, triangulate, unproject
 from apdepth.io.outputs import write_output
+from apdepth.io.pixels import to_rgb
 from apdepth.io.png import encode_png
 from apdepth.results.outputs import Outputs, output_for
 from apdepth.results.pictures import draw
@@ -53,7 +54,7 @@ class DepthMap:
         self,
         depth: np.ndarray,
         unit: str = "relative",
-        image: Image.Image | None = None,
+        image: Image.Image | np.ndarray | None = None,
         camera: Intrinsics | None = None,
         *,
         relative: np.ndarray | None = None,
@@ -76,10 +77,11 @@ class DepthMap:
         depth[sky] = depth.max() or 1
         self._depth, self._sky, self._relative = depth, sky, relative
         self._before_points: DepthMap | None = None
-        self.unit, self.image, self.uncertainty = unit, image, uncertainty
+        self.unit, self.uncertainty = unit, uncertainty
+        self.image = to_rgb(image) if isinstance(image, np.ndarray) else image
         self.shape: tuple[int, ...] = (depth if relative is None else relative).shape
-        if image is not None:
-            self.shape = (image.height, image.width)
+        if self.image is not None:
+            self.shape = (self.image.height, self.image.width)
         self.camera = camera or Intrinsics.from_field_of_view(ASSUMED_FIELD_OF_VIEW, self.shape)
         self.camera_source = camera_source if camera else "assumed"
         self.disparity_range, self.has_true_shape, self.orientation = disparity_range, has_true_shape, orientation
@@ -157,15 +159,16 @@ class DepthMap:
             completion = complete_depth(start.relative, points, self.image, scale=1)
         kept = ("relative", "uncertainty", "camera_source", "orientation", "time", "shot")
         fields = {name: getattr(start, name) for name in kept}
-        result = DepthMap(completion.depth, "m", self.image, self.camera, sky=np.isinf(completion.depth), **fields)
+        sky = np.isinf(completion.depth) & start.sky
+        result = DepthMap(completion.depth, "m", self.image, self.camera, sky=sky, **fields)
         result.completion, result._before_points = completion, start
         return result
 
     def picture(self, output: str = "depth_colored", color_map: str = "Spectral", scale: bool = False) -> Image.Image:
-        """One output as an image.
+        """One output as an 8-bit image. `save` writes `"depth_bw"` and `"disparity"` in 16 bits.
 
         Args:
-            output: `"depth_colored"` (near is red), `"depth_bw"` (16 bits, black near), `"disparity"` (16 bits, white
+            output: `"depth_colored"` (near is red), `"depth_bw"` (black near), `"disparity"` or `"control"` (white
                 near, as Depth Anything and ControlNet have it), `"normals"` or `"sky"`.
             color_map: A matplotlib color map.
             scale: Color by `depth`, and add a labeled color bar below the picture.

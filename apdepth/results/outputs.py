@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from apdepth.errors import InputError
 from apdepth.extras import require_extra
@@ -16,6 +17,7 @@ from apdepth.io.color import colorize
 from apdepth.io.exr import encode_exr
 from apdepth.io.png import encode_png
 from apdepth.io.surface_files import encode_surface
+from apdepth.results.pictures import SIXTEEN_BIT_OUTPUTS, gray_levels
 
 if TYPE_CHECKING:
     from apdepth.results.depth_map import DepthMap
@@ -31,6 +33,7 @@ OUTPUTS = {
     "depth_bw": Output(".png", "relative depth: 0 near, 65535 far, with an unknown scale and shift"),
     "depth_colored": Output("_colored.png", "relative depth, as colors"),
     "disparity": Output(".png", "inverse depth, stretched to the full range: 0 far, 65535 near"),
+    "control": Output(".png", "inverse depth in 8 bits, for ControlNet: black far, white near"),
     "normals": Output(".png", "unit normals, with -1 as 0 and 1 as 255: red right, green up, blue at the viewer"),
     "sky": Output(".png", "255 on sky"),
     "exr": Output(".exr", "float depth in the channel Z, and as gray; each file's comments give its unit"),
@@ -115,6 +118,8 @@ class Outputs:
         if output in _SURFACES:
             surface = getattr(result, output)(self.max_vertices)
             return encode_surface(surface, self._ending(output), output == "mesh", result.describe())
+        if output in SIXTEEN_BIT_OUTPUTS:
+            return encode_png(Image.fromarray(gray_levels(result, output)), OUTPUTS[output].meaning)
         if self._ending(output).endswith(".png"):
             return encode_png(result.picture(output, self.color_map), OUTPUTS[output].meaning)
         if output == "exr":

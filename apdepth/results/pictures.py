@@ -12,18 +12,16 @@ from apdepth.io.color import colorize
 if TYPE_CHECKING:
     from apdepth.results.depth_map import DepthMap
 
+SIXTEEN_BIT_OUTPUTS = ("depth_bw", "disparity")
+
 
 def draw(result: "DepthMap", output: str, color_map: str, scale: bool) -> Image.Image:
     if output == "depth_colored":
         return _with_color_bar(result, color_map) if scale else colorize(result.relative, color_map=color_map)
     if scale:
         raise InputError(f"only depth_colored has a color scale, and {output} has none")
-    if output == "depth_bw":
-        return _sixteen_bits(result.relative)
-    if output == "disparity":
-        is_seen = (result.depth > 0) | result.sky
-        black, white = result.disparity_range or quantiles(result.disparity[is_seen], [0.0002, 0.9998])
-        return _sixteen_bits((result.disparity - black) / ((white - black) or 1))
+    if output in (*SIXTEEN_BIT_OUTPUTS, "control"):  # Pillow would turn 16 bits into RGB by clipping them to white.
+        return Image.fromarray((gray_levels(result, output) >> 8).astype(np.uint8)).convert("RGB")
     if output == "normals":
         return Image.fromarray((result.normals * 127.5 + 128).clip(0, 255).astype(np.uint8))
     if output == "sky":
@@ -31,8 +29,15 @@ def draw(result: "DepthMap", output: str, color_map: str, scale: bool) -> Image.
     raise InputError(f"{output!r} is not a picture. Choose depth_colored, depth_bw, disparity, normals or sky.")
 
 
-def _sixteen_bits(values: np.ndarray) -> Image.Image:
-    return Image.fromarray((values.clip(0, 1) * 65535).astype(np.uint16))
+def gray_levels(result: "DepthMap", output: str) -> np.ndarray:
+    """HxW uint16: relative depth for `depth_bw`, and else disparity over the full range."""
+    if output == "depth_bw":
+        values = result.relative
+    else:
+        is_seen = (result.depth > 0) | result.sky
+        black, white = result.disparity_range or quantiles(result.disparity[is_seen], [0.0002, 0.9998])
+        values = (result.disparity - black) / ((white - black) or 1)
+    return (values.clip(0, 1) * 65535).astype(np.uint16)
 
 
 def _with_color_bar(result: "DepthMap", color_map: str) -> Image.Image:
