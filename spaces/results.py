@@ -86,9 +86,7 @@ def small_result(job: PhotoJob | StereoJob, points: tuple[Point, ...] = ()) -> D
 def picture(result: DepthMap, view: str, marks: dict[tuple[int, int], str]) -> Image.Image:
     """One of `VIEWS`, with a label at each of the `marks`."""
     output = VIEWS[view]
-    if output == "disparity":
-        shown = Image.fromarray((np.asarray(result.picture(output)) >> 8).astype(np.uint8)).convert("RGB")
-    elif output:
+    if output:
         shown = result.picture(output, scale=output == "depth_colored" and result.unit == "m").convert("RGB")
     else:
         shown = result.colors().copy()
