@@ -14,13 +14,13 @@ from PIL import Image
 
 import apdepth
 from apdepth.data import load_depth_dataset
-from apdepth.data.rendering.layouts import SINGLE_VIEWS
-from apdepth.data.rendering.renderer import Rendering, is_usable, render
-from apdepth.data.rendering.scenes import SCENES, Scene
 from apdepth.evaluation import score_depth
 from apdepth.geometry.rooms import square_room
 from apdepth.io.tables import markdown_table
 from benchmarks.comparison import compare, image_size
+from datasets_scripts.rendering.layouts import SINGLE_VIEWS
+from datasets_scripts.rendering.renderer import Rendering, is_usable, render
+from datasets_scripts.rendering.scenes import SCENES, Scene
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 Figures = dict[str, list[float]]

@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 
 import numpy as np
+from rendering.export import export_scenes
+from rendering.textures import swatch
 
 from apdepth.cli.arguments import Parser
 from apdepth.cli.errors import plain_errors
 from apdepth.cli.numbers import at_least
 from apdepth.data.photos import Photos
-from apdepth.data.rendering.export import export_scenes
-from apdepth.data.rendering.textures import swatch
 from apdepth.io.atomic import require_vacant
 
 TEXTURE_PHOTOS = 600

@@ -5,10 +5,10 @@ from PIL import Image
 
 from apdepth.data import load_depth_dataset
 from apdepth.data.photos import Photos
-from apdepth.data.rendering import export, layouts
-from apdepth.data.rendering.renderer import render
-from apdepth.data.rendering.scenes import Scene
-from apdepth.data.rendering.shapes import solid
+from datasets_scripts.rendering import export, layouts
+from datasets_scripts.rendering.renderer import render
+from datasets_scripts.rendering.scenes import Scene
+from datasets_scripts.rendering.shapes import solid
 
 pytest.importorskip("embreex")
 PHOTOS = [np.random.default_rng(0).integers(0, 256, (64, 64, 3), dtype=np.uint8)]

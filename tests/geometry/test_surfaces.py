@@ -5,9 +5,9 @@ from plyfile import PlyData
 from pygltflib import GLTF2
 
 from apdepth import Intrinsics, unproject, write_surface
-from apdepth.data.rendering.renderer import render
-from apdepth.data.rendering.scenes import Scene
-from apdepth.data.rendering.shapes import solid
+from datasets_scripts.rendering.renderer import render
+from datasets_scripts.rendering.scenes import Scene
+from datasets_scripts.rendering.shapes import solid
 
 CAMERA = Intrinsics(100, 100, 19.5, 14.5)
 

@@ -5,9 +5,9 @@ import pytest
 
 import apdepth
 from apdepth.data import load_depth_dataset
-from apdepth.data.rendering.layouts import SINGLE_VIEWS
-from apdepth.data.rendering.scenes import SCENES
 from benchmarks.features import corner_angle, normal_error, rendered_views, scaled_errors, two_walls
+from datasets_scripts.rendering.layouts import SINGLE_VIEWS
+from datasets_scripts.rendering.scenes import SCENES
 
 
 def test_walls_meet_at_right_angles():

@@ -13,9 +13,9 @@ from numpy.testing import assert_allclose
 
 import apdepth
 from apdepth.data import load_depth_dataset
-from apdepth.data.rendering.export import export_scenes
 from apdepth.evaluation import protocol_for, score_depth
 from benchmarks.sharpness import compare
+from datasets_scripts.rendering.export import export_scenes
 
 ROOT = Path(__file__).parents[2]
 

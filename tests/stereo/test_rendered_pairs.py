@@ -3,12 +3,12 @@ import pytest
 import torch
 
 from apdepth.data import load_stereo_dataset
-from apdepth.data.rendering import export
-from apdepth.data.rendering.camera import cheap_gray_views
-from apdepth.data.rendering.scenes import Scene
-from apdepth.data.rendering.shapes import solid
-from apdepth.data.rendering.textures import make_texture
 from apdepth.stereo.stereo_ops import horizontal_flow, warp
+from datasets_scripts.rendering import export
+from datasets_scripts.rendering.camera import cheap_gray_views
+from datasets_scripts.rendering.scenes import Scene
+from datasets_scripts.rendering.shapes import solid
+from datasets_scripts.rendering.textures import make_texture
 from tests.stereo.models import motorcycle
 
 

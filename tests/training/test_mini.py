@@ -6,7 +6,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import apdepth
-from apdepth.data.rendering import export
+from datasets_scripts.rendering import export
 
 ROOT = Path(__file__).parents[2]
 

@@ -4,8 +4,8 @@ import torch
 from numpy.testing import assert_allclose
 
 import apdepth
-from apdepth.data.rendering.export import export_scenes
 from apdepth.mono.outlines import outline_share
+from datasets_scripts.rendering.export import export_scenes
 from training.mini.degradation import degrade, fill_holes, sharpened_estimate, soften
 from training.mini.examples import ExampleSource
 from training.mini.patches import PatchSampler

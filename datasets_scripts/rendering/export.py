@@ -16,11 +16,12 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from apdepth.data.metadata import METADATA_FILE
-from apdepth.data.rendering.layouts import PAIRS, SINGLE_VIEWS
-from apdepth.data.rendering.pairs import render_pair
-from apdepth.data.rendering.renderer import is_usable, render
-from apdepth.data.rendering.scenes import Scene
 from apdepth.io.atomic import atomic_folder
+
+from .layouts import PAIRS, SINGLE_VIEWS
+from .pairs import render_pair
+from .renderer import is_usable, render
+from .scenes import Scene
 
 Row = dict[str, Any]
 Photos = Sequence[np.ndarray]

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
-from apdepth.data.rendering.shapes import Part, any_material, solid, waves
-from apdepth.data.rendering.strands import rods, tubes, upright
+from .shapes import Part, any_material, solid, waves
+from .strands import rods, tubes, upright
 
 
 def fence(rng: Generator) -> list[Part]:

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
-from apdepth.data.rendering.shapes import Part, any_material, lump, place, rounded_box, solid, vessel, waves
-from apdepth.data.rendering.strands import sheets, upright
+from .shapes import Part, any_material, lump, place, rounded_box, solid, vessel, waves
+from .strands import sheets, upright
 
 
 def keys(rng: Generator) -> list[Part]:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from apdepth.data.rendering import shapes
-from apdepth.data.rendering.figures import figure
-from apdepth.data.rendering.furnishings import curtain, door, gadget, keys, shelves, sofa
-from apdepth.data.rendering.lattices import bicycle, cables, cage, fence, stairs, truss
-from apdepth.data.rendering.plants import branching_tree, grass, plant, potted_plant
-from apdepth.data.rendering.scenes import Scene, Shape, landscape, portrait, room, scatter, street, tabletop
-from apdepth.data.rendering.shapes import Part, furniture, place, solid, vessel
+from . import shapes
+from .figures import figure
+from .furnishings import curtain, door, gadget, keys, shelves, sofa
+from .lattices import bicycle, cables, cage, fence, stairs, truss
+from .plants import branching_tree, grass, plant, potted_plant
+from .scenes import Scene, Shape, landscape, portrait, room, scatter, street, tabletop
+from .shapes import Part, furniture, place, solid, vessel
 
 Layout = Callable[[Generator], Scene]
 

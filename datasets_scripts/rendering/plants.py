@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
-from apdepth.data.rendering.shapes import Part, leaves_at, place, solid, vessel
-from apdepth.data.rendering.strands import UP, blades, normalized, rods, tubes
+from .shapes import Part, leaves_at, place, solid, vessel
+from .strands import UP, blades, normalized, rods, tubes
 
 _LEVEL = np.array([1, 1, 0])
 _GOLDEN_ANGLE = 2.4

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from apdepth.data.rendering.camera import cheap_gray_views
-from apdepth.data.rendering.renderer import Stage, is_usable
-from apdepth.data.rendering.scenes import Scene
 from apdepth.geometry.cameras import StereoCamera
 from apdepth.io.units import typical_value
+
+from .camera import cheap_gray_views
+from .renderer import Stage, is_usable
+from .scenes import Scene
 
 MAX_DISPARITY = 255
 _NEAR_DISPARITIES = (25, 120)

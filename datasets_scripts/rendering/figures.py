@@ -6,8 +6,8 @@ import numpy as np
 import trimesh
 from numpy.random import Generator
 
-from apdepth.data.rendering.shapes import Part, any_material, lump, solid
-from apdepth.data.rendering.strands import normalized, rods, tubes
+from .shapes import Part, any_material, lump, solid
+from .strands import normalized, rods, tubes
 
 _FEATURES = {  # On a unit ball: how far it stands out, its center's x and z, its width and its height.
     "tip of the nose": (0.26, 0, -0.2, 0.13, 0.16),

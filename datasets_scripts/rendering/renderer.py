@@ -8,10 +8,10 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from apdepth.data.rendering.camera import develop
-from apdepth.data.rendering.scenes import Scene
-from apdepth.data.rendering.shapes import Part
-from apdepth.data.rendering.textures import TILE, make_sky, make_texture
+from .camera import develop
+from .scenes import Scene
+from .shapes import Part
+from .textures import TILE, make_sky, make_texture
 
 _BLUR_LEVELS = 5
 _MIN_DEPTH, _MIN_MEDIAN_DEPTH = 0.02, 1 / 3

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from apdepth.data.rendering.shapes import Part
+from .shapes import Part
 
 UP = np.array([0, 0, 1])
 _ASKEW = (0.013, 1, 0.027)

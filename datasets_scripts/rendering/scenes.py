@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from apdepth.data.rendering import shapes
-from apdepth.data.rendering.shapes import Part, place, solid
+from . import shapes
+from .shapes import Part, place, solid
 
 Shape = Callable[[Generator], list[Part]]
 Span = tuple[float, float]
