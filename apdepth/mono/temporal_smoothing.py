@@ -33,8 +33,8 @@ class _Carrier:
     def blend(self, disparity: np.ndarray, earlier: np.ndarray, memory: float) -> np.ndarray:
         """Sky stays at 0, and never mixes with a surface."""
         change = self.disparity(earlier) - disparity
-        tolerance = _DISPARITY_TOLERANCE * disparity + 1e-12
-        return disparity + memory * self.found * np.exp(-np.square((change / tolerance).clip(-9, 9))) * change
+        agreement = np.exp(-np.square(change / (_DISPARITY_TOLERANCE * disparity + 1e-9))) * (disparity > 0)
+        return disparity + memory * self.found * agreement * change
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def test_sky_stays_at_zero_and_no_surface_fades_into_it():
     smoother, (relative, disparity) = TemporalSmoother(), predicted(FLOOR)
     for rows in (30, 20, 40):
         own = disparity * (np.arange(120) >= rows)[:, None]
-        np.testing.assert_allclose(smoother(ROOM, relative, own)[1], own, atol=1e-3)
+        np.testing.assert_allclose(smoother(ROOM, relative, own)[1], own, rtol=1e-2)
 
 
 @pytest.mark.parametrize(("forward", "turn"), [(0.1, 0), (0, 0.015), (-0.08, 0.01)])
