@@ -119,7 +119,7 @@ class MonoClip:
             if self._check_layout and index in _LAYOUT_CHECKS and (layout := evident_layout(photo.image)):
                 raise InputError(
                     f"{self._label} is a stereo video, with its views {layout.replace('_', '-')}. Run it as stereo "
-                    "(--stereo, or stereo=True), or if it is one picture, say so (--mono, or stereo=False)."
+                    "(--stereo), or if it is one picture, as monocular (--mono). In Python, set `stereo`."
                 )
             result, measured = predictor.up_to_scale(photo), None
             if (points := self._points_for(index, time)) is not None:
@@ -145,14 +145,14 @@ class StereoClip:
     def identity(self) -> tuple[str, dict[str, Any]]:
         """The models, and all else that decides the results."""
         matcher = self._matcher
-        settings = {name: getattr(matcher, name, None) for name in ("occlusion", "max_disparity", "layout", "views")}
+        settings = {name: getattr(matcher, name) for name in ("occlusion", "max_disparity", "layout", "views")}
         settings["calibration"] = matcher.calibration and content_digest(replace(matcher.calibration, name=""))
-        return model_identity(matcher.model, getattr(matcher, "fill", None)), settings
+        return model_identity(matcher.model, matcher.fill), settings
 
     def results(self) -> Iterator[DepthMap]:
         shown = np.zeros(2)
         for frame in self._clip.frames:
-            own = self._matcher(*frame.views).to_depth_map()
+            own = self._matcher(*frame.views, orientation=frame.orientation).to_depth_map()
             shown = _eased(shown, np.array(quantiles(own.disparity[::4, ::4], [0.02, 0.99])))
             far, near = shown.tolist()
             relative = ((near - own.disparity) / max(near - far, 1e-6)).clip(-0.1, 1.1)

@@ -19,7 +19,7 @@ from apdepth.io.pixels import white_level
 
 _NETWORK_PROTOCOLS = "http,https,tls,tcp,udp,rtp,rtmp,rtmps,srt,crypto"
 _NETWORK_SECONDS = 10.0
-_CUT_SHORT = "it is cut short{}. Copy it again, or limit the seconds (max_seconds) to the part that is there."
+_CUT_SHORT = "it is cut short{}. Copy it again, or limit the seconds (--max_seconds) to the part that is there."
 
 
 class VideoDecoder:

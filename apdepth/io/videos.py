@@ -198,5 +198,5 @@ def _paired_by_time(left: _Track, right: _Track, label: str) -> Generator[tuple[
     if rest and next(islice(longer.pictures, _SPARE_FRAMES - 1, None), None):
         raise InputError(
             f"{label} differ in length, so they may not be in step: one ends after {rest[1]:.2f} s. "
-            "Trim them to the same start and end, or if they start together, limit the seconds (max_seconds)."
+            "Trim them to the same start and end, or if they start together, limit the seconds (--max_seconds)."
         )

@@ -45,7 +45,7 @@ class ShotDetector:
         if previous is None:
             return None
         motion = estimate_motion(colors, previous)
-        now, before = _small(colors), _small(warp(previous, motion.flow))
+        now, before = _small(colors), _small(warp(previous, motion.raw_flow))
         self._pace += (float(np.median(np.abs(now - before))) - self._pace) / 2
         if self._pace < self._transition_pace / 2:
             self._transition_frames = 0
@@ -69,7 +69,7 @@ class ShotDetector:
         # A much larger change than most pixels have is something that moved, which is taken as it now looks.
         limit = 0.4 * spread + 4 * np.median(np.abs(change)) + 1
         is_gradual = np.exp(-np.square(np.square(change / limit)).max(2, keepdims=True))
-        self._drift = _DRIFT_MEMORY * is_gradual * (warp(self._drift, resize_flow(motion.flow, _SMALL)) + change)
+        self._drift = _DRIFT_MEMORY * is_gradual * (warp(self._drift, resize_flow(motion.raw_flow, _SMALL)) + change)
         start = now - self._drift
         if spread > max(_FADE_GAIN * min(contrast(start), contrast(before)), _BLANK_CONTRAST):
             return True

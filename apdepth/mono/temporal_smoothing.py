@@ -8,7 +8,7 @@ import numpy as np
 from apdepth.mono.motion import SIDE, Motion, approach, resize_flow, warp
 from apdepth.mono.shots import ShotDetector
 
-_MEMORY, _MEASURED_MEMORY = 0.85, 0.6
+_MEMORY, _MEASURED_MEMORY, _SCALE_MEMORY = 0.85, 0.6, 0.98
 _DEPTH_TOLERANCE = 0.06
 """Of the 0..1 map. A larger change between frames is taken as real, and is not averaged."""
 _DISPARITY_TOLERANCE = 0.1
@@ -53,7 +53,7 @@ class TemporalSmoother:
     def __init__(self) -> None:
         self.motion: Motion | None = None
         self._shots, self._scale = ShotDetector(), 1.0
-        # The scale follows the unblended maps: blending smooths, so it would shrink the range frame after frame.
+        # What the next frame is fitted to. Its 0..1 map is unblended, since blending would shrink the range.
         self._aligned = self._blended = _Maps(np.empty(0), np.empty(0))
 
     @property
@@ -80,6 +80,10 @@ class TemporalSmoother:
             blended = _Maps(
                 aligned.relative + memory * change, carrier.blend(aligned.disparity, self._blended.disparity, _MEMORY)
             )
+            if self.motion is not None:  # Matching each frame to the last alone would let the scale wander.
+                aligned = _Maps(
+                    aligned.relative, carrier.blend(aligned.disparity, self._aligned.disparity, _SCALE_MEMORY)
+                )
         self._aligned, self._blended = aligned, blended
         return blended.relative, blended.disparity
 

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import threading
+import weakref
 from fractions import Fraction
 
 import av
@@ -82,6 +83,20 @@ def test_the_gray_clip_spans_its_range_once_for_a_whole_shot(tmp_path):
     stored = [np.array(Image.open(path)) for path in sorted((tmp_path / "a_disparity").iterdir())]
     assert_allclose(np.array(stored) / 65535, expected, atol=1e-3)
     assert_allclose(np.array(read_video(tmp_path / "a_disparity.mp4"))[..., 1] / 255, expected, atol=0.03)
+
+
+def test_writing_keeps_no_frames(tmp_path):
+    alive, counts = weakref.WeakSet(), []
+
+    def results():
+        for index in range(60):
+            alive.add(result := apdepth.DepthMap(np.ones((8, 8)), "m", time=index / 30))
+            counts.append(len(alive))
+            yield result
+
+    with VideoFiles(tmp_path, "a", apdepth.Outputs(["disparity", "depth_m"]), Fraction(30)) as files:
+        files.add(results())
+    assert max(counts) < 12
 
 
 def test_only_its_own_results_are_replaced_and_nothing_stale_stays(run, tmp_path, capsys):

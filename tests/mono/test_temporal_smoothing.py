@@ -97,10 +97,11 @@ def test_a_transition_starts_a_new_range(name):
     [
         [ROOM[:, left : left + 110] for left in range(0, 48, 4)],
         [ROOM * (0.8 + 0.3 * np.sin(index / 2)) for index in range(12)],
+        [cv2.warpAffine(ROOM, np.array([[2, 0, -index / 16], [0, 2, 0]]), (256, 200)) for index in range(60)],
         [0.06 * ROOM] * 8,
         [0.0 * ROOM + 8] * 8,
     ],
-    ids=["pan", "exposure", "dark", "lens cap"],
+    ids=["pan", "exposure", "slow pan", "dark", "lens cap"],
 )
 def test_these_are_one_shot(frames):
     shots = ShotDetector()
