@@ -27,6 +27,10 @@ QUEUE_LENGTH, MAX_UPLOAD_MB = 64, 200
 CLEAN_EVERY, KEEP_FOR = 600, 3600
 STYLE = """
 .problem { color: var(--error-text-color); background: var(--error-background-fill); padding: 8px 12px; }
+/* A hidden Gradio column would miss updates. */
+.result:not(:has(img, video)) { display: none; }
+/* Room for a phone to scroll to before the result is there. */
+@media (max-width: 799px) { .answer { min-height: 100vh; } }
 .picture img { max-height: min(460px, 60vh); object-fit: contain; }
 [id$="-picture"] img { cursor: crosshair; }
 .examples .grid-wrap { min-height: 0; height: auto; overflow: hidden; }
@@ -87,7 +91,7 @@ def photo_tab() -> None:
                 )
                 points = upload("Measurements", "points")
                 unit = choice("Unit of the points", {"As the file says": "", "m": "m", "cm": "cm", "mm": "mm"})
-        with gr.Column(scale=3):
+        with gr.Column(scale=3, elem_classes="answer"):
             panel = DepthPanel("photo", jobs.PhotoJob, [photo, model, points, unit])
     panel.connect(button)
     clear_with([photo], [points, unit])
@@ -116,7 +120,7 @@ def stereo_tab() -> None:
             model = model_choice("APDEPTH_STEREO_MODELS")
             fill = gr.Checkbox(True, label="Fill plain walls and occlusions with the monocular shape")
             button = gr.Button("Match the pair", variant="primary")
-        with gr.Column(scale=3):
+        with gr.Column(scale=3, elem_classes="answer"):
             calibration = [files, *typed, unit, state]
             panel = DepthPanel("stereo", stereo_job, [*views, model, *calibration, fill])
     panel.connect(button)
@@ -131,7 +135,7 @@ def video_tab() -> None:
             video = upload(f"Video; its first {jobs.MAX_SECONDS} s are used", "video")
             gallery = examples(jobs.VideoJob(str(clip), "").preview())
             model, button = model_choice("APDEPTH_MODELS"), gr.Button("Estimate video depth", variant="primary")
-        with gr.Column(scale=3):
+        with gr.Column(scale=3, elem_classes="answer"):
             panel = VideoPanel("video", [video, model])
     panel.connect(button)
     load_on_click(gallery, [[clip]], [video], panel)

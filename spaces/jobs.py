@@ -1,5 +1,6 @@
 """What a visitor asks for. A job is a value, so a result can be kept under it and can never be taken for another's."""
 
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -32,7 +33,12 @@ def offered(variable: str) -> dict[str, str]:
 @cache
 def _load(load: Callable[..., Any], location: str) -> Any:
     # Outside its decorated functions, ZeroGPU only pretends to have a GPU.
-    return load(location, device="cpu" if os.environ.get("SPACES_ZERO_GPU") else None)
+    device = "cpu" if os.environ.get("SPACES_ZERO_GPU") else None
+    try:
+        return load(location, device=device)
+    except (InputError, OSError) as error:
+        logging.error("%s", error)  # It names this server's folders.
+        raise InputError(f'This server could not load {Path(location).name}. Choose another under "Model".') from error
 
 
 def pipeline(name: str) -> apdepth.ApDepthPipeline:

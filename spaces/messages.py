@@ -5,8 +5,6 @@ from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub.constants import HF_HOME
-
 from apdepth import InputError
 
 FAILURES = (InputError, OSError, MemoryError)
@@ -27,7 +25,6 @@ def explain(error: Exception, job: Any) -> str:
         for path in value if isinstance(value, tuple) else [value]:
             if isinstance(path, str) and Path(path).is_absolute():
                 message = message.replace(path, Path(path).name)
-    message = message.replace(HF_HOME, "the cache")
     for pattern, words in _CONTROLS.items():
         message = re.sub(pattern, words, message)
     return message

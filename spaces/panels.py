@@ -17,9 +17,7 @@ from messages import FAILURES, explain
 # One line of page events keeps a visitor's updates in order. Models run in another, so the page stays awake.
 PAGE: dict[str, Any] = {"concurrency_id": "page", "api_visibility": "private", "show_progress": "hidden"}
 MODEL: dict[str, Any] = {"concurrency_id": "model", "api_visibility": "private"}
-_INTO_VIEW = "() => {{ if (innerWidth < 800) document.getElementById('{}').scrollIntoView({{behavior: 'smooth'}}) }}"
-_HIDDEN = "hidden"
-"""Unlike `False`, it leaves the components in the page, where they do not miss an update."""
+_INTO_VIEW = "() => {{ if (innerWidth < 800) document.getElementById('{}').scrollIntoView() }}"
 _FIRST_DOWNLOADS = list(results.DOWNLOADS)[:4]
 
 
@@ -51,7 +49,7 @@ class Panel:
     def __init__(self, name: str, make_job: Callable[..., Any], inputs: list[Any]) -> None:
         self.name, self.make_job, self.inputs = name, make_job, inputs
         self.visit = gr.State(Visit(), time_to_live=3600)
-        self.message = gr.HTML(_say("Add a file, or choose an example."), elem_id=f"{name}-message", min_height=48)
+        self.message = gr.HTML(_say("Add a file, or choose an example."), elem_id=f"{name}-message", min_height=72)
         self.preview = gr.Image(show_label=False, interactive=False, visible=False, elem_classes="picture", buttons=[])
         self.settings: list[Any] = []
         self.outputs: list[Any] = [self.message, self.preview]
@@ -112,7 +110,7 @@ class DepthPanel(Panel):
 
     def __init__(self, name: str, make_job: Callable[..., Any], inputs: list[Any]) -> None:
         super().__init__(name, make_job, inputs)
-        with gr.Column(visible=_HIDDEN, elem_id=f"{name}-result") as self.box:
+        with gr.Column(elem_id=f"{name}-result", elem_classes="result"):
             with gr.Tabs():
                 with gr.Tab("Measure"):
                     self._add_measuring()
@@ -123,7 +121,7 @@ class DepthPanel(Panel):
             self.chosen = gr.CheckboxGroup(list(results.DOWNLOADS), value=_FIRST_DOWNLOADS, label="Files to make")
             self.files = gr.File(label="Downloads", file_count="multiple", interactive=False, elem_id=f"{name}-files")
         self.settings = [self.view]
-        self.outputs += [self.box, self.picture, self.reading, self.measuring, self.listed]
+        self.outputs += [self.picture, self.reading, self.measuring, self.listed]
         self.outputs += [self.slider, self.scene, self.files]
 
         current, marked = [self.visit, self.view], [self.picture, self.reading]
@@ -152,8 +150,7 @@ class DepthPanel(Panel):
         visit.start(job)
 
     def blank(self) -> dict[Any, Any]:
-        emptied = dict.fromkeys([self.picture, self.slider, self.scene, self.files])
-        return emptied | {self.box: gr.update(visible=_HIDDEN)}
+        return dict.fromkeys([self.picture, self.slider, self.scene, self.files])
 
     def draw(self, visit: Visit, *settings: Any) -> dict[Any, Any]:
         (view,), job, points = settings, visit.job, visit.points
@@ -162,7 +159,6 @@ class DepthPanel(Panel):
         return {
             self.message: _say(results.summary(job, result)),
             self.preview: gr.update(value=None, visible=False),
-            self.box: gr.update(visible=True),
             self.picture: picture,
             self.reading: reading,
             self.measuring: gr.update(visible=results.small_result(job, ()).unit != "m"),
@@ -239,10 +235,10 @@ def _labels(points: Sequence[results.Point]) -> list[str]:
 class VideoPanel(Panel):
     def __init__(self, name: str, inputs: list[Any]) -> None:
         super().__init__(name, VideoJob, inputs)
-        with gr.Column(visible=_HIDDEN, elem_id=f"{name}-result") as self.box:
+        with gr.Column(elem_id=f"{name}-result", elem_classes="result"):
             self.video = gr.Video(show_label=False, autoplay=True, loop=True, interactive=False, height=460)
             self.files = gr.File(label="Downloads", file_count="multiple", interactive=False, elem_id=f"{name}-files")
-        self.outputs += [self.box, self.video, self.files]
+        self.outputs += [self.video, self.files]
 
     def invitation(self, job: VideoJob) -> str:
         return f"{length_note(job)} Press the button to estimate depth."
@@ -254,14 +250,13 @@ class VideoPanel(Panel):
             visit.start(job, videos=list(map(results.keep, videos)))
 
     def blank(self) -> dict[Any, Any]:
-        return {self.video: None, self.files: None, self.box: gr.update(visible=_HIDDEN)}
+        return {self.video: None, self.files: None}
 
     def draw(self, visit: Visit, *settings: Any) -> dict[Any, Any]:
         meaning = "Red is near. The gray clip is a control video, in which white is near."
         return {
             self.message: _say(f"{length_note(visit.job)} {meaning}"),
             self.preview: gr.update(value=None, visible=False),
-            self.box: gr.update(visible=True),
             self.video: visit.videos[0],
             self.files: visit.videos,
         }

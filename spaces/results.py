@@ -114,7 +114,8 @@ def scene(result: DepthMap) -> str:
     The viewer turns about the middle of the bounding box, so two specks make the subject its middle. A photo that
     is taller than the viewer's angle is narrowed to fit. The mesh among the downloads has neither change.
     """
-    surface, (height, width) = result.mesh(_VERTICES), result.shape
+    unmeasured = DepthMap(result.depth, "relative", result.image, result.camera, sky=result.sky)  # It gets a backdrop.
+    surface, (height, width) = unmeasured.mesh(_VERTICES), result.shape
     middle = np.s_[height // 4 : 3 * height // 4 + 1, width // 4 : 3 * width // 4 + 1]
     seen = result.depth[middle][result.disparity[middle] > 0]
     distance = float(np.quantile(seen if seen.size else -surface.vertices[:, 2], 0.3))

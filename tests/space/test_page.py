@@ -29,6 +29,7 @@ def browser():
 def page(browser, url):
     page = browser.new_page(viewport={"width": 390, "height": 720}, reduced_motion="reduce")
     page.route(lambda address: not address.startswith((url, "blob:")), lambda route: route.abort())
+    page.route("**/Canvas3D*", lambda route: route.abort())  # WebGL in software would take most of the time.
     page.set_default_timeout(60_000)
     page.goto(url)
     yield page
@@ -81,6 +82,7 @@ def test_a_phones_photo_is_measured_by_clicking(page, tmp_path):
     expect(reading).to_contain_text("That spot: 0.5 m")
     expected = apdepth.predict(photo, points=[(75, 60, 0.5)]).depth
     link = files.locator("a[download='IMG_1_depth_m.npy']").get_attribute("href")
+    expect(page.locator("#photo-result a[download='view.glb']")).to_be_attached()
     (tmp_path / "got.npy").write_bytes(httpx.get(link).content)
     np.testing.assert_allclose(np.load(tmp_path / "got.npy"), expected, rtol=0.03)
 
