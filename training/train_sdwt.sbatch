@@ -1,6 +1,6 @@
 #!/bin/bash
 # Two nodes of four GPUs. From the repository's root, with the environment active:
-#   sbatch training/train_sdwt.sbatch --config training/configs/sdwt_fft.yaml --mixed_precision bf16
+#   sbatch training/train_sdwt.sbatch --config sdwt_fft --mixed_precision bf16
 # The output folder and the latent cache must be on a file system that all nodes share.
 #SBATCH --job-name=apdepth
 #SBATCH --nodes=2

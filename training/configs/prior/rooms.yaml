@@ -1,4 +1,4 @@
-# A quick prior that has seen rooms only: the base of the LoRA example in docs/training.md.
+# A quick prior that has seen rooms only, as a start for trying fine-tuning.
 backbone: {size: small, repo_id: facebook/dinov2-small, revision: ed25f3a31f01632728cabb09d1542f84ab7b0056}
 max_train_steps: 300
 train_batch_size: 4

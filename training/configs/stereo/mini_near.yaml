@@ -1,4 +1,4 @@
-# The bundled model's last and longest stage: more scenes, wider crops, and near objects before a distant background.
+# mini-0.2's last and longest stage: more scenes, wider crops, and near objects before a distant background.
 extends: mini.yaml
 output_dir: output/stereo/mini_near
 pretrained_model_name_or_path: output/stereo/mini
