@@ -83,7 +83,7 @@ class VideoPredictor:
         """The last stage, for every frame: `result` in steady meters, if its shot has had a measurement."""
         if measured is None and not self._meters.is_active:
             return result
-        disparity = self._meters(self._smoother.motion, result.disparity, measured and measured.disparity)
+        disparity = self._meters(self._smoother.motion, result.disparity, measured.disparity if measured else None)
         if disparity is None:
             return result
         kept = ("image", "camera", "camera_source", "orientation", "relative", "shot")
@@ -91,5 +91,5 @@ class VideoPredictor:
         black, white = (scale * end for end in self._disparity_range)
         fields = {name: getattr(result, name) for name in kept}
         metric = DepthMap.from_disparity(disparity, unit="m", disparity_range=(black, white), **fields)
-        metric.completion = measured and measured.completion
+        metric.completion = measured.completion if measured else None
         return metric

@@ -1,6 +1,6 @@
 """Depth for a video, a camera or a stream, from one view or two, in constant memory."""
 
-import warnings
+import logging
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from fractions import Fraction
@@ -98,7 +98,7 @@ class MonoClip:
             self._points_for = files_by_frame(sensor_files(self._points), clip.files, float(clip.rate), clip.length)
         self._predictor = VideoPredictor(model, **options)
         self._predictor.settings.check(points, batch_size=1)
-        self.gives_meters = points is not None
+        self.gives_meters, self.may_rectify = points is not None, False
 
     def identity(self) -> tuple[str, dict[str, Any]]:
         """The model, and all else that decides the results."""
@@ -111,7 +111,8 @@ class MonoClip:
         def prepare(frame: Frame) -> tuple[Any, float]:
             return predictor.prepare(frame.views[0], frame.orientation), frame.time
 
-        predictor, failures, has_measured = self._predictor, [], False
+        predictor, has_measured = self._predictor, False
+        failures: list[InputError] = []
         # Reading ahead would make a live source lag.
         for index, (photo, time) in enumerate(
             (map if self._clip.is_live else in_background)(prepare, self._clip.frames)
@@ -129,7 +130,7 @@ class MonoClip:
                     failures.append(error)
                     if not self._has_sensor or len(failures) == _BAD_FILES_IN_A_ROW:
                         raise
-                    warnings.warn(f"frame {index} goes without its measurements: {error}", stacklevel=2)
+                    logging.getLogger(__name__).warning("Frame %d goes without its measurements: %s", index, error)
             result = predictor.in_meters(result, measured)
             result.time = time
             yield result
@@ -141,6 +142,7 @@ class StereoClip:
     def __init__(self, clip: Clip, matcher: StereoMatcher) -> None:
         self._clip, self._matcher = clip, matcher
         self.gives_meters = matcher.calibration is not None
+        self.may_rectify = matcher.calibration is not None and matcher.calibration.has_raw_rig
 
     def identity(self) -> tuple[str, dict[str, Any]]:
         """The models, and all else that decides the results."""
@@ -152,7 +154,8 @@ class StereoClip:
     def results(self) -> Iterator[DepthMap]:
         shown = np.zeros(2)
         for frame in self._clip.frames:
-            own = self._matcher(*frame.views, orientation=frame.orientation).to_depth_map()
+            right = frame.views[1] if len(frame.views) > 1 else None
+            own = self._matcher(frame.views[0], right, frame.orientation).to_depth_map()
             shown = _eased(shown, np.array(quantiles(own.disparity[::4, ::4], [0.02, 0.99])))
             far, near = shown.tolist()
             relative = ((near - own.disparity) / max(near - far, 1e-6)).clip(-0.1, 1.1)

@@ -71,7 +71,7 @@ def predict_video(
             raise InputError("depth_m needs a measured distance or a stereo calibration")
 
         name, (model, settings) = _name(source, clip.is_live), depth.identity()
-        paths = video_paths(name, chosen)
+        paths = video_paths(name, chosen, depth.may_rectify)
         entry = OutputFolder(output_dir, "video", overwrite).entry(
             name,
             inputs=[source_path(one) or str(one) for one in (source, right) if one is not None],
@@ -82,10 +82,10 @@ def predict_video(
         if skip_existing and source_path(source) and entry.is_current():
             return Path(output_dir, paths[0])
 
-        total = min(filter(None, [clip.length, max_seconds and round(max_seconds * clip.rate)]), default=None)
+        total = min(filter(None, [clip.length, round((max_seconds or 0) * clip.rate)]), default=None)
         results = _reported(depth.results(), None if clip.is_live else total, progress)
         failures: list[InputError] = []
-        with entry.writing() as scratch, VideoFiles(scratch, name, chosen, clip.rate) as files:
+        with entry.writing() as scratch, VideoFiles(scratch, name, chosen, clip.rate, depth.may_rectify) as files:
             if clip.is_live:  # What it gave cannot be had again, so that is kept however it ends.
                 with suppress(KeyboardInterrupt):
                     files.add(_until_stopped(results, failures))

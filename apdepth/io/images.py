@@ -134,7 +134,7 @@ def _decode_pillow(image: Image.Image) -> DecodedImage:
     # A TIFF forgets its orientation as it loads, and a PNG that loads to look for EXIF loses its low bytes.
     samples = wide_samples(image) if image.format == "PNG" else None
     exif = image.getexif() if samples is None else Image.Image.getexif(image)
-    orientation = image.info.get("original_orientation") or exif.get(ExifTags.Base.Orientation)
+    orientation = image.info.get("original_orientation") or exif.get(ExifTags.Base.Orientation, 1)
     equivalent = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm)
     focal_length = None
     if isinstance(equivalent, int) and equivalent > 0:

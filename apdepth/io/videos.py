@@ -1,7 +1,7 @@
 """Videos, folders of frames, cameras and streams, read one frame at a time."""
 
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -17,6 +17,8 @@ from apdepth.io.frame_files import frame_files, partner_files, timestamps, typic
 from apdepth.io.images import DecodedImage, decode_image, is_image
 
 VideoSource = str | PathLike[str] | int
+_Groups = Iterator[tuple[list[DecodedImage], float]]
+"""The pictures of each moment, with its seconds."""
 DEFAULT_RATE = Fraction(30)
 _SUFFIXES = ".3gp .avi .flv .h264 .m2ts .m4v .mjpeg .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .webm .wmv"
 _ADDRESS = re.compile(r"(https?|rtsps?|rtmps?|rtp|udp|tcp|srt)://", re.IGNORECASE)
@@ -106,6 +108,7 @@ def open_clip(
     with ExitStack() as stack:
         sources = [source] if right is None else [source, right]
         tracks = [_open_track(one, rate, max_seconds is None, stack) for one in sources]
+        groups: _Groups
         if right is None:
             groups = (([picture], time) for picture, time in tracks[0].pictures)
         else:
@@ -116,7 +119,7 @@ def open_clip(
         yield Clip(_scaled_alike(groups, tracks), first.rate, first.length, first.is_live, first.files)
 
 
-def _scaled_alike(groups: Iterator[tuple[list[DecodedImage], float]], tracks: list[_Track]) -> Iterator[Frame]:
+def _scaled_alike(groups: _Groups, tracks: list[_Track]) -> Iterator[Frame]:
     white = None
     for pictures, time in groups:
         if any(not isinstance(picture.pixels, Image.Image) for picture in pictures):
@@ -167,9 +170,7 @@ def _folder_track(files: list[Path], rate: Fraction | None) -> _Track:
     return _Track(pictures, rate, len(files), False, files, lambda: max(decode_image(file).white for file in files))
 
 
-def _paired(
-    left: _Track, right: _Track, label: str, rate: Fraction | None
-) -> tuple[list[_Track], Iterator[tuple[list[DecodedImage], float]]]:
+def _paired(left: _Track, right: _Track, label: str, rate: Fraction | None) -> tuple[list[_Track], _Groups]:
     if left.is_live != right.is_live or bool(left.files) != bool(right.files):
         raise InputError(f"{label} are of different kinds. Give two videos, two folders or two live sources.")
     if left.files:
@@ -184,7 +185,7 @@ def _paired(
     return [left, right], _paired_by_time(left, right, label)
 
 
-def _paired_by_time(left: _Track, right: _Track, label: str) -> Generator[tuple[list[DecodedImage], float], None, None]:
+def _paired_by_time(left: _Track, right: _Track, label: str) -> _Groups:
     """A frame that one camera dropped is left out of both, so the later ones stay in step."""
     tolerance = 0.45 / max(left.rate, right.rate)
     one, other = next(left.pictures, None), next(right.pictures, None)

@@ -66,7 +66,7 @@ def resize_flow(flow: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 def warp(values: np.ndarray, flow: np.ndarray) -> np.ndarray:
     """The earlier frame's `values` at the pixels of the later one."""
-    return cv2.remap(values, flow, None, cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return cv2.remap(values, flow, None, cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP, None, cv2.BORDER_REPLICATE)
 
 
 def approach(motion: Motion, disparity: np.ndarray) -> np.ndarray:

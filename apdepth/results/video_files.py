@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import asdict
 from fractions import Fraction
 from itertools import groupby
 from pathlib import Path
@@ -36,16 +37,20 @@ class _Written(NamedTuple):
     """The far end, the near end, and the maximum."""
 
 
-def video_paths(name: str, outputs: Outputs) -> list[str]:
+def video_paths(name: str, outputs: Outputs, rectified: bool) -> list[str]:
     """The files and folders that `VideoFiles` writes. The first is the color clip."""
-    gray = [f"{name}_disparity.mp4"] if "disparity" in outputs.names else []
-    return [f"{name}_depth.mp4", f"{name}_depth.json", *gray, *(f"{name}_{output}" for output in outputs.names)]
+    clips = {"depth": True, "disparity": "disparity" in outputs.names, "rectified": rectified}
+    return [
+        *(f"{name}_{clip}.mp4" for clip in clips if clips[clip]),
+        f"{name}_depth.json",
+        *(f"{name}_{output}" for output in outputs.names),
+    ]
 
 
 class VideoFiles(ExitStack):
     """Writes `video_paths` into `folder`, whose names start with `name`. Call `add`, and then `finish`."""
 
-    def __init__(self, folder: Path, name: str, outputs: Outputs, rate: Fraction) -> None:
+    def __init__(self, folder: Path, name: str, outputs: Outputs, rate: Fraction, rectified: bool = False) -> None:
         super().__init__()
         self._prefix, self._outputs, self._rate = folder / name, outputs, rate
         self._suffixes = {output: path.suffix for output, path in outputs.paths(name).items()}
@@ -53,27 +58,37 @@ class VideoFiles(ExitStack):
         for output in outputs.names:
             Path(f"{self._prefix}_{output}").mkdir()
         self._add_color = self.enter_context(video_writer(Path(f"{self._prefix}_depth.mp4"), rate, MEANING))
+        self._camera: dict[str, float] = {}
+        self._add_view = None
+        if rectified:
+            note = "the rectified left view, which the depth is for"
+            self._add_view = self.enter_context(video_writer(Path(f"{self._prefix}_rectified.mp4"), rate, note))
 
     def _path(self, output: str, index: int) -> Path:
         return Path(f"{self._prefix}_{output}", f"{index:06}{self._suffixes[output]}")
 
-    def _encode(self, result: DepthMap) -> tuple[Image.Image, dict[str, bytes], _Written]:
+    def _encode(self, result: DepthMap) -> tuple[DepthMap, Image.Image, dict[str, bytes], _Written]:
         names = [name for name in self._outputs.names if name != "depth_m" or result.unit == "m"]
+        contents = {name: self._outputs.encode(result, name) for name in names if name != "disparity"}
         levels: tuple[float, ...] = ()
         if "disparity" in names:  # Each frame is stored whole for now, since the shot's range is not known yet.
             levels = tuple(quantiles(result.disparity[(result.depth > 0) | result.sky], [0.001, 0.999, 1]))
             result.disparity_range = (0, levels[2])
-        contents = {name: self._outputs.encode(result, name) for name in names}
+            contents["disparity"] = self._outputs.encode(result, "disparity")
         written = _Written(
             result.time or 0, result.shot or 0, result.unit, result.range if result.unit == "m" else (), levels
         )
-        return colorize(result.relative, *COLOR_RANGE, self._outputs.color_map), contents, written
+        return result, colorize(result.relative, *COLOR_RANGE, self._outputs.color_map), contents, written
 
     def add(self, results: Iterable[DepthMap]) -> None:
-        for picture, contents, written in in_background(self._encode, results):
+        for result, picture, contents, written in in_background(self._encode, results):
             for output, content in contents.items():
                 self._path(output, len(self.frames)).write_bytes(content)
             self._add_color(picture, written.time)
+            if self._add_view:
+                self._add_view(result.colors(), written.time)
+            if result.camera_source != "assumed":
+                self._camera = {key: float(value) for key, value in asdict(result.camera).items()}
             self.frames.append(written)
 
     def finish(self) -> None:
@@ -86,6 +101,8 @@ class VideoFiles(ExitStack):
             record["frames_in_meters"] = len(ranges)
             known = np.array([ends for ends in ranges if ends[1] > 0] or [(0, 0)])
             record["range_m"] = [float(np.quantile(known[:, 0], 0.02)), float(np.quantile(known[:, 1], 0.98))]
+        if self._camera:
+            record["camera"] = self._camera
         record["seconds"] = [round(frame.time, 6) for frame in frames]
         lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in record.items())
         Path(f"{self._prefix}_depth.json").write_text(f"{{\n{lines}\n}}\n")

@@ -224,6 +224,16 @@ def test_stereo_video_gives_meters(rig, tmp_path, monkeypatch, line):
     assert read_video(next(tmp_path.glob("out/*.mp4")))[1].shape == (160, 256, 3)
 
 
+def test_a_raw_rig_also_gives_the_view_that_its_depth_is_for(rig, tmp_path):
+    camera = np.array([[256, 0, 127.5], [0, 256, 79.5], [0, 0, 1]])
+    lenses = {"K1": camera, "K2": camera, "D1": np.zeros(5), "D2": np.zeros(5)}
+    np.savez(tmp_path / "rig.npz", **lenses, R=np.eye(3), T=[-0.2, 0, 0], image_size=[256, 160])
+    source = write_video(tmp_path / "a.mp4", np.concatenate(rig[:2], 2))
+    written = apdepth.predict_video(None, source, tmp_path, stereo=True, calibration=tmp_path / "rig.npz")
+    assert json.loads(written.with_suffix(".json").read_text())["camera"]["fx"] == pytest.approx(256, rel=0.02)
+    assert np.abs(np.array(read_video(tmp_path / "a_rectified.mp4")) - rig[0]).mean() < 15
+
+
 def test_an_evident_stereo_clip_is_not_taken_for_one_picture(rig, run, tmp_path, capsys):
     write_video(tmp_path / "a.mp4", np.concatenate(rig[:2], 2))
     assert run("video a.mp4 --output_dir out") == 1
