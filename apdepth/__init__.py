@@ -19,6 +19,7 @@ _HOMES = {
     "Intrinsics": "apdepth.geometry.cameras",
     "StereoCamera": "apdepth.geometry.cameras",
     "complete_depth": "apdepth.geometry.completion",
+    "complete_from_disparity": "apdepth.geometry.completion",
     "fill_depth": "apdepth.geometry.completion",
     "Surface": "apdepth.geometry.surfaces",
     "unproject": "apdepth.geometry.surfaces",
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from apdepth.geometry.cameras import Intrinsics as Intrinsics
     from apdepth.geometry.cameras import StereoCamera as StereoCamera
     from apdepth.geometry.completion import complete_depth as complete_depth
+    from apdepth.geometry.completion import complete_from_disparity as complete_from_disparity
     from apdepth.geometry.completion import fill_depth as fill_depth
     from apdepth.geometry.surfaces import Surface as Surface
     from apdepth.geometry.surfaces import unproject as unproject

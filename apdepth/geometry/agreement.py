@@ -10,6 +10,8 @@ from apdepth.io.units import rank_correlation, require_not_inverse
 
 _MAX_JUDGED = 2000
 _MAX_INDEPENDENT = 200  # Neighbors in a dense map repeat each other's evidence.
+# How well mended points must agree. A rare mistake needs more, since a failed prediction may suggest one by chance.
+_COMMON, _RARE = 0.7, 0.85
 _CONVENTION = "x is the column and y the row of the upright photo, in pixels from 0 at the top left."
 
 
@@ -71,17 +73,16 @@ def require_inside(points: np.ndarray, size: tuple[int, ...], name: str) -> None
         raise InputError(f"{name}: every x and y lies in 0..1. Multiply them by the photo's width and height.")
 
 
-def _mistakes(points: np.ndarray, size: tuple[int, ...]) -> dict[str, np.ndarray]:
-    """What may have gone wrong, each with the points as they would be once that is mended."""
-    mended = {
-        "x and y are swapped": points[:, [1, 0, 2]],
-        "x is mirrored": turned_points(points, size, 2),
-        "they are turned by 180 degrees": turned_points(points, size, 3),
-        "y is counted from the bottom": turned_points(points, size, 4),
-    }
+def _mistakes(points: np.ndarray, size: tuple[int, ...]) -> list[tuple[str, np.ndarray, float]]:
+    """What may have gone wrong, each with the points as they would be once mended, and the agreement that shows it."""
     stretch = (np.array([size[1], size[0]]) - 1) / np.maximum(points[:, :2].max(0), 1)
-    mended["their coordinates are for a smaller image, or are percentages"] = points * [*stretch, 1]
-    return mended
+    return [
+        ("x and y are swapped", points[:, [1, 0, 2]], _COMMON),
+        ("y is counted from the bottom", turned_points(points, size, 4), _COMMON),
+        ("their coordinates are for a smaller image, or are percentages", points * [*stretch, 1], _COMMON),
+        ("x is mirrored", turned_points(points, size, 2), _RARE),
+        ("they are turned by 180 degrees", turned_points(points, size, 3), _RARE),
+    ]
 
 
 def require_agreement(points: np.ndarray, disparity: np.ndarray, name: str) -> None:
@@ -89,9 +90,9 @@ def require_agreement(points: np.ndarray, disparity: np.ndarray, name: str) -> N
     points = _sample(points)
     meters, predicted = points[:, 2], disparity[pixels_of(points)]
     own = _agreement(points, disparity)
-    best, cause = max(0.7, -own), None
-    for mistake, mended in _mistakes(points, disparity.shape).items():
-        if (score := _agreement(mended, disparity)) > best:
+    best, cause = -own, None
+    for mistake, mended, enough in _mistakes(points, disparity.shape):
+        if (score := _agreement(mended, disparity)) > max(best, enough):
             best, cause = score, mistake
     near, far = np.quantile(meters, [0.1, 0.9])
     has_depth_range = far > 1.3 * near  # The order of points on a facing wall is noise.

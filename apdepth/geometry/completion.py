@@ -61,7 +61,7 @@ def complete_from_disparity(
 
     Args:
         disparity: HxW inverse depth that is right up to scale, and 0 on sky.
-        points: Nx3 x, y and meters, as `read_points` gives them. One is enough, and of many some may be wrong.
+        points: Nx3 x, y and meters, whose unit and axes are trusted. One is enough, and of many some may be wrong.
         image: The photo, whose colors also mark edges.
 
     Example:
