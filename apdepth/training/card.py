@@ -13,7 +13,7 @@ from apdepth.model_names import MODELS, STEREO_MODELS
 from apdepth.training.data_config import DataConfig
 
 CARD_FILE, _LICENSE_FILE = "README.md", "LICENSE"
-_LICENSE = {"license": "other", "license_name": "inherited-terms", "license_link": _LICENSE_FILE}
+_LICENSE: dict[str, Any] = {"license": "other", "license_name": "inherited-terms", "license_link": _LICENSE_FILE}
 
 
 @dataclass(frozen=True)

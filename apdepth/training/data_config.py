@@ -84,5 +84,5 @@ class DataConfig(RunConfig, Generic[Training, Validation]):
 
     def _own_set(self, field: str, location: str, split: str | None, *more_keys: str) -> Any:
         settings = self.model_dump(include={*self.FOR_ALL_OWN_DATA, *more_keys})
-        sets: Any = TypeAdapter(type(self).model_fields[field].annotation)
-        return sets.validate_python([{"location": location, "split": split, **settings}])
+        sets: Any = type(self).model_fields[field].annotation
+        return TypeAdapter(sets).validate_python([{"location": location, "split": split, **settings}])

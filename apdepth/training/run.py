@@ -38,7 +38,7 @@ from apdepth.training.sampler import MixtureSampler
 from apdepth.training.validation import Validation
 
 Config = TypeVar("Config", bound=RunConfig)
-Saver = Callable[[Path], object]
+Saver = Callable[[Path], None]
 
 
 class Run(Generic[Config]):

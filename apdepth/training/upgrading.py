@@ -88,7 +88,7 @@ def _upgrade_run(checkpoint: Path, output_dir: Path, model: str | None, prior: s
         settings |= {"pretrained_model_name_or_path": str(start.resolve()), "init_checkpoint": None}
         settings["output_dir"] = str(output_dir.resolve())
         write_state(copy, state)
-        recipe = validate_config(settings, StereoRecipe if is_stereo else Recipe, checkpoint)
+        recipe: Any = validate_config(settings, StereoRecipe if is_stereo else Recipe, checkpoint)
         write_config(scratch / CONFIG_FILE, recipe)
 
 

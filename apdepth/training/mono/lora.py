@@ -31,9 +31,7 @@ def save_lora(pipeline: ApDepthPipeline, folder: Path) -> None:
         network = getattr(pipeline, part)
         factors = get_peft_model_state_dict(network, save_embedding_layers=False)
         arguments[f"{part}_lora_layers"] = {name: tensor.contiguous() for name, tensor in factors.items()}
-        # Without the metadata the scale would be lost. The base's name may be a local path.
-        metadata = network.peft_config[ADAPTER_NAME].to_dict() | {"base_model_name_or_path": None}
-        arguments[f"{part}_lora_adapter_metadata"] = metadata
+        arguments[f"{part}_lora_adapter_metadata"] = network.peft_config[ADAPTER_NAME].to_dict()  # It has the scale.
     pipeline.save_lora_weights(folder, **arguments)
 
 
