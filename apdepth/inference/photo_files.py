@@ -191,7 +191,7 @@ class _Run:
                 for path, content in self.outputs.contents(result, job.photo.name).items():
                     write_output(scratch / path, content)
             uses_camera = self.is_3d or "normals" in self.outputs.names
-            notes = (photo.warning, result.completion, uses_camera and result.describe())
+            notes = (photo.warning, result.completion, uses_camera and result.describe_camera())
             job.result.notes = [str(note) for note in notes if note]
         except Exception as error:
             job.fail(error)

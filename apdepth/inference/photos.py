@@ -150,9 +150,9 @@ class PhotoPredictor:
 
 
 @overload
-def predict(image: list[Any] | tuple[Any, ...], model: Model = None, **options: Any) -> list[DepthMap]: ...
-@overload
 def predict(image: ImageSource, model: Model = None, **options: Any) -> DepthMap: ...
+@overload
+def predict(image: list[Any] | tuple[Any, ...], model: Model = None, **options: Any) -> list[DepthMap]: ...
 def predict(
     image: Any, model: Model = None, *, points: Any = None, batch_size: int = 1, **options: Any
 ) -> DepthMap | list[DepthMap]:

@@ -220,7 +220,11 @@ class DepthMap:
         else:
             values = f"relative depth from {near:.3g} to {far:.3g}, with an unknown scale"
             values += "" if self.has_true_shape else " and shift"
-        return f"{values}; field of view {self.camera.field_of_view(self.shape):.0f} degrees, {self.camera_source}"
+        return f"{values}; {self.describe_camera()}"
+
+    def describe_camera(self) -> str:
+        """Its field of view, and where that came from."""
+        return f"field of view {self.camera.field_of_view(self.shape):.0f} degrees, {self.camera_source}"
 
     def __repr__(self) -> str:
         return f"DepthMap({self.shape[1]}x{self.shape[0]}: {self.describe()})"
