@@ -102,7 +102,7 @@ def test_skipping_redoes_unfinished_and_edited_photos(arguments, photos, tmp_pat
 
 @pytest.mark.parametrize("option", ["--color_map", "--model", "--device"])
 def test_a_bad_option_writes_nothing(arguments, tmp_path, capsys, option):
-    assert main([*arguments, option, "misspelled"]) == 1
+    assert main([*arguments[:4], option, "misspelled"]) == 1
     assert "misspelled" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
 

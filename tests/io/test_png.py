@@ -13,4 +13,4 @@ def test_pillow_reads_back_every_sample(size, dtype, channels):
     values = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (*size, *channels), dtype, endpoint=True)
     picture = Image.open(io.BytesIO(encode_png(Image.fromarray(values), "what it means")))
     np.testing.assert_array_equal(np.asarray(picture), values, strict=True)
-    assert picture.text == {"Description": "what it means"}
+    assert picture.text == {"Software": "apdepth", "Description": "what it means"}
