@@ -20,6 +20,7 @@ from apdepth.evaluation.predictors.sgbm import sgbm_disparity
 from apdepth.evaluation.stereo_scores import score_stereo
 from apdepth.io.tables import markdown_table
 from apdepth.stereo import BridgeDepthFlowConfig, StereoModel, UnOSConfig
+from benchmarks.augundo import visible_pixels
 from benchmarks.comparison import add_options, compare, sharing_weights
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "stereo"
@@ -59,13 +60,13 @@ def time_published(name: str, model: StereoModel, repeats: int) -> None:
 
 
 def _scores(row: dict[str, Any], found: np.ndarray, confidence: np.ndarray | None) -> list[float]:
-    """D1 and EPE, D1 on occluded pixels if they are labeled, and D1 on the surest 80%."""
+    """D1 and EPE, D1 on occluded pixels, and D1 on the surest 80%."""
 
     def score(pixels: np.ndarray, name: str = "d1_all") -> float:
         return (score_stereo(found, row["disparity"], pixels) or {}).get(name, np.nan)
 
     valid = row["valid"]
-    hidden = np.nan if row.get("visible") is None else score(valid & ~row["visible"])
+    hidden = score(valid & ~visible_pixels(row))
     surest = np.nan if confidence is None else score(valid & (confidence >= np.quantile(confidence[valid], 0.2)))
     return [score(valid), score(valid, "epe"), hidden, surest]
 

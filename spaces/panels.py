@@ -16,7 +16,7 @@ from messages import FAILURES, explain
 
 # One line of page events keeps a visitor's updates in order. Models run in another, so the page stays awake.
 PAGE: dict[str, Any] = {"concurrency_id": "page", "api_visibility": "private", "show_progress": "hidden"}
-MODEL: dict[str, Any] = {"concurrency_id": "model", "api_visibility": "private"}
+MODEL: dict[str, Any] = {"concurrency_id": "model", "api_visibility": "private", "trigger_mode": "multiple"}
 _INTO_VIEW = "() => {{ if (innerWidth < 800) document.getElementById('{}').scrollIntoView() }}"
 _FIRST_DOWNLOADS = list(results.DOWNLOADS)[:4]
 

@@ -23,9 +23,10 @@ Point = tuple[int, int, float]
 VIEWS = {"Depth": "depth_colored", "Photo": "", "Control image": "disparity", "Normals": "normals", "Sky": "sky"}
 DOWNLOADS = {
     "Colored depth": ("depth_colored", "_pred_colored.png"),
-    "Control image": ("disparity", "_disparity.png"),
+    "Control image": ("control", "_control.png"),
     "Depth array": ("depth", "_depth.npy"),
     "Mesh": ("mesh", "_mesh.glb"),
+    "16-bit disparity": ("disparity", "_disparity.png"),
     "Normals": ("normals", "_normals.png"),
     "Sky mask": ("sky", "_sky.png"),
     "EXR": ("exr", "_depth.exr"),

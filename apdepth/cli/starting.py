@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,9 +25,5 @@ def collector_paused() -> Iterator[None]:
 
 
 def _exit_quickly() -> None:
-    gc.freeze()
-    # Triton's bindings would list what is now never collected as leaks. Python's own messages still get out.
-    if "triton" in sys.modules and sys.stderr is not None and sys.stderr is sys.__stderr__:
-        sys.stderr.flush()
-        sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    if "triton" not in sys.modules:  # Its bindings would list what is never collected as leaks.
+        gc.freeze()

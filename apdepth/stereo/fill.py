@@ -16,8 +16,8 @@ from scipy.sparse.linalg import splu
 from apdepth.errors import InputError
 from apdepth.stereo.occlusion import LEAST_CONFIDENCE
 
-_GRID_CELLS = 30_000
-_STIFFNESS = 2
+_GRID_CELLS = 60_000
+_STIFFNESS = 1.5
 """How firmly neighboring cells of one surface share their correction, beside a sure match's pull of 1."""
 _SHAPE_STEP, _COLOR_STEP, _CORRECTION_STEP = 0.02, 0.1, 0.5
 """Differences that part two surfaces: in log monocular disparity, in RGB of 0..1, and in pixels."""
@@ -102,16 +102,20 @@ def _upsample(correction: np.ndarray, shape: np.ndarray, step: int) -> np.ndarra
 
 
 def _stereo_share(
-    disparity: np.ndarray, confidence: np.ndarray, filled: np.ndarray, shape: np.ndarray, lead: np.ndarray
+    disparity: np.ndarray, confidence: np.ndarray, filled: np.ndarray, shape: np.ndarray, views: _Views
 ) -> np.ndarray:
-    """0..1: where the two disagree and stereo is to be believed. `lead` is how much better it explains the views."""
-    is_proved = _ramp(confidence, 0.8, 0.97) * _ramp(uniform_filter(lead, 9), 0.4, 0.8)
-    # Monocular outlines are off by a few pixels. Beside one, an unsure pixel is most likely hidden background.
+    """0..1: where the two disagree and stereo is to be believed."""
+    lead = views.cost(filled) / views.cost(disparity) - 1
+    is_proved = _ramp(confidence, 0.8, 0.97) * _ramp(uniform_filter(lead, 9), 0.6, 1)
+    # Monocular outlines are off by a few pixels.
     is_outline = _ramp(maximum_filter(shape, 15) - minimum_filter(shape, 15), 0.1, 0.2)
     is_matched = _ramp(confidence, 0.5, LEAST_CONFIDENCE) * _ramp(lead, -0.15, 0.05)
-    is_hidden = (confidence < LEAST_CONFIDENCE) & (disparity < filled) & (disparity <= np.arange(disparity.shape[1]))
-    share = np.maximum(is_proved, is_outline * np.maximum(is_matched, is_hidden))
-    return share * _ramp(np.abs(filled - disparity), 1.5, 2.5)
+    # They also close small gaps, so stereo is believed about hidden background wherever there may be one.
+    is_hidden = (confidence < 0.05) & (disparity < filled) & (disparity <= np.arange(disparity.shape[1]))
+    has_background = minimum_filter(np.where(confidence > 0.95, disparity, np.inf), 19) < (disparity + filled) / 2
+    is_cluttered = _ramp(uniform_filter(np.abs(views.left), 31), 14, 18) * _ramp(filled - disparity, 3, 5)
+    is_background = is_hidden * np.max([is_outline, has_background, is_cluttered], 0)
+    return np.max([is_proved, is_outline * is_matched, is_background], 0) * _ramp(np.abs(filled - disparity), 1.5, 2.5)
 
 
 def fill_disparity(
@@ -136,9 +140,9 @@ def fill_disparity(
         )
 
     views = _Views(left, right)
-    cost = views.cost(disparity)
     # A match is measured, and not guessed, if moving it would explain the views worse.
-    rise = (views.cost(disparity + 1.5) + views.cost(disparity - 1.5))[grid] / (2 * cost[grid]) - 1
+    before, cost, after = (views.cost(disparity + shift)[grid] for shift in (-1.5, 0, 1.5))
+    rise = (before + after) / (2 * cost) - 1
     weights = _ramp(confidence[grid], LEAST_CONFIDENCE, 1) ** 12 * (_PLAIN_WEIGHT + _ramp(rise, 0.05, 0.4) ** 2)
 
     monocular = np.float32(monocular / max(float(monocular[grid].max()), 1e-12))
@@ -149,5 +153,5 @@ def fill_disparity(
     correction = _spread((disparity - aligned)[grid], weights, shape[grid], colors)
     filled = np.maximum(aligned + _upsample(correction, shape, step), 0)
 
-    share = _stereo_share(disparity, confidence, filled, shape, views.cost(filled) / cost - 1)
+    share = _stereo_share(disparity, confidence, filled, shape, views)
     return (filled + share * (disparity - filled)).astype(np.float32)

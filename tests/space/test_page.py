@@ -70,7 +70,7 @@ def test_a_phones_photo_is_measured_by_clicking(page, tmp_path):
     expect(page.locator("#photo-message")).to_contain_text("Press the button")
     press(page, "Estimate depth")
     reading, files = page.locator("#photo-reading"), page.locator("#photo-files")
-    expect(files.locator("a[download='IMG_1_disparity.png']")).to_be_attached()
+    expect(files.locator("a[download='IMG_1_control.png']")).to_be_attached()
     expect(page.locator("#photo-picture")).to_be_in_viewport()
 
     page.get_by_label("Known distance").fill("0.5")
