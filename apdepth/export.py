@@ -64,6 +64,11 @@ def export_onnx(model: Any, path: str | PathLike[str], output_disparity: bool = 
     """Export what `apdepth.load` or `apdepth.load_stereo` returned. Weights past 2 GB go to `<path>.data`.
 
     With `output_disparity`, a pipeline's graph has its `disparity` as a second output.
+
+    Example:
+        ```python
+        apdepth.export_onnx(apdepth.load_stereo(), "stereo.onnx")
+        ```
     """
     require_extra("onnx")
     monocular = _WithDisparity if output_disparity else _Monocular

@@ -13,6 +13,13 @@ def optimize(model: Model, *, half_precision: bool = True) -> Model:
     Args:
         model: Such as what `DiffusionPipeline.from_pretrained` or `AutoModel.from_pretrained` returns.
         half_precision: Whether float32 weights on CUDA are rounded to float16. They are then saved so, too.
+
+    Example:
+        ```python
+        from diffusers import DiffusionPipeline
+
+        pipe = apdepth.optimize(DiffusionPipeline.from_pretrained("FOLDER_OR_HUB_ID", trust_remote_code=True))
+        ```
     """
     # Code that came with a checkpoint has classes of its own, so a model is known by its methods.
     if hasattr(model, "estimate_both"):

@@ -32,8 +32,9 @@ def convert(
         options: For the loader, such as `prior`, `base`, `dtype` and `revision`.
 
     Example:
-        >>> convert("mini", "ApDepth")  # doctest: +SKIP
-        PosixPath('ApDepth')
+        ```python
+        folder = apdepth.convert("mini", "ApDepth")
+        ```
     """
     from apdepth.mono.loading import load
     from apdepth.stereo.loading import load_stereo
@@ -86,8 +87,9 @@ def publish(source: str | PathLike[str], repo_id: str, *, private: bool = True, 
         hardware: Of a new Space. A free account can host it only on ZeroGPU, the default.
 
     Example:
-        >>> publish("ApDepth", "your-name/ApDepth")  # doctest: +SKIP
-        'https://huggingface.co/your-name/ApDepth'
+        ```python
+        address = apdepth.publish("ApDepth", "your-name/ApDepth")
+        ```
     """
     folder = Path(source).expanduser()
     name = folder.resolve().name

@@ -200,9 +200,9 @@ def calibrate(
 
     Example:
         ```python
-        fit = apdepth.calibrate("left", "right", board="9x6", square="24mm")
+        fit = apdepth.calibrate("board/left", "board/right", board="9x6", square="30mm")
         print(fit)
-        fit.save("rig.yml")
+        fit.save("fitted.yml")
         ```
     """
     finder = _board(board, square, marker)

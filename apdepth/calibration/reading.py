@@ -65,9 +65,10 @@ def read_calibration(
         photo: The left or only image's path. KITTI's files hold four cameras, and its folder says which took it.
 
     Example:
-        >>> rig = read_calibration("rig.yml").for_image((640, 360))  # doctest: +SKIP
-        >>> rig.intrinsics.fx, rig.has_raw_rig  # doctest: +SKIP
-        (462.8, True)
+        ```python
+        rig = apdepth.read_calibration("rig.yml").for_image((640, 360))
+        rig.intrinsics.fx, rig.stereo.baseline_m
+        ```
     """
     if isinstance(source, Calibration):
         return source

@@ -23,6 +23,13 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the `apdepth` command, by default with the arguments of the process, and return its exit status.
+
+    Example:
+        ```python
+        status = apdepth.main(["predict", "photo.jpg", "--output_dir", "output"])
+        ```
+    """
     options = build_parser().parse_args(arguments)
     keep_freed_memory()
     try:

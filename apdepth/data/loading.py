@@ -225,9 +225,10 @@ def load_depth_dataset(
         name, revision, token, cache_dir: As in `datasets.load_dataset`, where `name` is the config.
 
     Example:
-        >>> scans = load_depth_dataset("my_scans", depth_scale="mm")  # doctest: +SKIP
-        >>> scans[0]["depth"].shape  # doctest: +SKIP
-        (480, 640)
+        ```python
+        scans = load_depth_dataset("my_scans", depth_scale="mm")
+        meters = scans[0]["depth"]
+        ```
     """
     return load_task_dataset(DEPTH, location, scale=depth_scale, **options)
 
@@ -253,5 +254,11 @@ def load_stereo_dataset(
         calibration: Any file or files that `read_calibration` takes, in place of those among the data. With a full
             calibration, raw pairs are rectified as they are read, and the camera fields describe the result.
         views: `"raw"` or `"rectified"`. By default, one of the pairs shows which.
+
+    Example:
+        ```python
+        pairs = load_stereo_dataset("my_rig", calibration="rig.yml")
+        pairs[0]["left"].shape, pairs[0]["baseline_m"]
+        ```
     """
     return load_task_dataset(STEREO, location, scale=disparity_scale, calibration=calibration, views=views, **options)

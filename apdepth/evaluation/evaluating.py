@@ -71,6 +71,8 @@ def evaluate(
 
     Example:
         ```python
+        from apdepth.data import load_depth_dataset
+
         report = apdepth.evaluate("mini", load_depth_dataset("my_scans", depth_scale=1000))
         report.metrics["my_scans"]["abs_rel"]
         ```

@@ -11,7 +11,12 @@ from apdepth.errors import InputError
 
 @dataclass(frozen=True)
 class StereoCamera:
-    """A rectified pair, in pixels of the left image. `doffs` is the right principal point's x minus the left one's."""
+    """A rectified pair, in pixels of the left image. `doffs` is the right principal point's x minus the left one's.
+
+    Example:
+        >>> float(StereoCamera(fx=700, baseline_m=0.1).depth(np.array(35.0)))
+        2.0
+    """
 
     fx: float
     baseline_m: float
@@ -40,7 +45,12 @@ def planar_depth(distance: np.ndarray, focal_length: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Intrinsics:
-    """In pixels."""
+    """A pinhole camera's focal lengths and principal point, in pixels.
+
+    Example:
+        >>> round(Intrinsics.from_field_of_view(90, (480, 640)).fx)
+        320
+    """
 
     fx: float
     fy: float

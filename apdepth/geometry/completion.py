@@ -91,6 +91,12 @@ def complete_depth(
         points: At least three rows of x (the column), y and depth, or a depth map. Some may be wrong.
         image: The photo, whose colors also mark edges.
         scale: The points' units per meter, or their unit's name. Without it they must be plausible as meters.
+
+    Example:
+        ```python
+        relative = np.linspace(0, 1, 100)[:, None].repeat(100, 1)
+        meters = apdepth.complete_depth(relative, [(10, 0, 2.0), (50, 50, 3.0), (90, 99, 4.0)]).depth
+        ```
     """
     relative = as_plane(np.asarray(relative, np.float32))
     points = read_points(points, -relative, scale=scale)
@@ -103,7 +109,16 @@ def complete_depth(
 
 
 def fill_depth(relative: ArrayLike, depth: np.ndarray, image: Image.Image | np.ndarray | None = None) -> np.ndarray:
-    """Keep a map's measured meters, and complete its pixels that are 0 or not finite."""
+    """Keep a map's measured meters, and complete its pixels that are 0 or not finite.
+
+    Example:
+        ```python
+        relative = np.linspace(0, 1, 100)[:, None].repeat(100, 1)
+        measured = 2 + 2 * relative
+        measured[40:60] = 0
+        meters = apdepth.fill_depth(relative, measured)
+        ```
+    """
     if depth.shape != (size := as_plane(np.asarray(relative)).shape):
         raise InputError(f"the depth map has the shape {depth.shape}, and the prediction {size}")
     completed = complete_depth(relative, points_of(depth), image, scale=1).depth

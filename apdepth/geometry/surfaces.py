@@ -21,7 +21,8 @@ _FAR_RATIO = 6
 
 @dataclass(frozen=True)
 class Surface:
-    """
+    """Colored points in 3D, and the triangles between them.
+
     Attributes:
         vertices: Nx3 float32, with the camera at the origin.
         faces: Mx3 indices, counterclockwise as the camera sees them.
@@ -52,7 +53,14 @@ def far_limit(depth: np.ndarray) -> float:
 
 
 def unproject(depth: ArrayLike, image: ArrayLike, intrinsics: Intrinsics, max_vertices: int = MAX_VERTICES) -> Surface:
-    """Lift HxW depth (0 or NaN where unknown) with its RGB image, without the pixels that fly between surfaces."""
+    """Lift HxW depth (0 or NaN where unknown) with its RGB image, without the pixels that fly between surfaces.
+
+    Example:
+        ```python
+        meters = np.full((image.height, image.width), 2.0)
+        surface = apdepth.unproject(meters, image, apdepth.Intrinsics.from_field_of_view(60, meters.shape))
+        ```
+    """
     depth, colors = np.asarray(depth), np.asarray(image)
     if colors.shape != (*depth.shape, 3) or colors.dtype != np.uint8:
         raise InputError(f"the colors must be {(*depth.shape, 3)} uint8 like the depth map, not {colors.shape}")

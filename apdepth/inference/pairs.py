@@ -50,7 +50,7 @@ class StereoMatcher(PairMatcher):
     Example:
         ```python
         matcher = apdepth.StereoMatcher(calibration="rig.yml")
-        for left, right in frames:
+        for left, right in pairs:
             meters = matcher(left, right).depth()
         ```
     """

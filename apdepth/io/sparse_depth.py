@@ -20,8 +20,9 @@ TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 def points_of(depth: np.ndarray) -> np.ndarray:
     """Nx3: the x, y and depth of each pixel of an HxW map that holds a measurement.
 
-    >>> points_of(np.array([[0, 2.5], [np.nan, 0]])).tolist()
-    [[1.0, 0.0, 2.5]]
+    Example:
+        >>> points_of(np.array([[0, 2.5], [np.nan, 0]])).tolist()
+        [[1.0, 0.0, 2.5]]
     """
     rows, columns = np.nonzero(is_measured(depth))
     return np.stack([columns, rows, depth[rows, columns]], 1, dtype=np.float32)

@@ -21,7 +21,13 @@ _FLOAT, _UNSIGNED_INT, _VERTEX_BUFFER, _INDEX_BUFFER, _POINTS, _CLAMP = 5126, 51
 
 
 def write_surface(path: str | PathLike[str], surface: Any, mesh: bool = False, note: str = "") -> None:
-    """Write a `Surface` in the format of the path's suffix. `note`, one line, says what the units are."""
+    """Write a `Surface` in the format of the path's suffix. `note`, one line, says what the units are.
+
+    Example:
+        ```python
+        apdepth.write_surface("scene.glb", apdepth.predict("photo.jpg").mesh(), mesh=True, note="up to scale")
+        ```
+    """
     write_output(Path(path), encode_surface(surface, Path(path).suffix, mesh, note))
 
 

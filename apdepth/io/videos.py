@@ -101,6 +101,12 @@ def open_clip(
 
     A live source drops the frames that come while the reader is busy. `rate` is for folders, and by default follows
     the timestamps in their names.
+
+    Example:
+        ```python
+        with apdepth.open_clip("clip.mov") as clip:
+            first_image = next(clip.frames).views[0]
+        ```
     """
     if not all(limit is None or limit > 0 for limit in (rate, max_seconds)):
         raise InputError("a frame rate and a limit in seconds must be above 0")

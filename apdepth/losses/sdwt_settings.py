@@ -9,7 +9,8 @@ SMALLEST_EXPONENT = -110
 
 @dataclass(frozen=True)
 class SdwtSettings:
-    """
+    """The keyword arguments of `sdwt_loss`.
+
     Args:
         window_size: The side of a window, in pixels.
         iterations: Sinkhorn iterations, each over the rows and then the columns. The count is part of the definition,

@@ -57,8 +57,10 @@ def load(
         token, cache_dir, local_files_only: As in `from_pretrained`, for every download.
 
     Example:
-        >>> load()("photo.jpg").prediction.shape  # doctest: +SKIP
-        (1, 480, 640, 1)
+        ```python
+        pipe = apdepth.load("mini", device="cpu")
+        result = apdepth.predict("photo.jpg", pipe)
+        ```
     """
     device, weight_dtype = resolve_device(device), resolve_dtype(dtype)
     if int8 and (device.type, weight_dtype) != ("cpu", torch.float32):

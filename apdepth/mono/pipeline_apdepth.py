@@ -312,8 +312,11 @@ class ApDepthPipeline(DiffusionPipeline, ApDepthLoraLoaderMixin):
             `output_disparity` extends.
 
         Example:
-            >>> result = pipe("photo.jpg", output_disparity=True)  # doctest: +SKIP
-            >>> pipe.image_processor.visualize_depth(result.prediction)[0].save("depth.png")  # doctest: +SKIP
+            ```python
+            pipe = apdepth.load()
+            result = pipe("photo.jpg", output_disparity=True)
+            pipe.image_processor.visualize_depth(result.prediction)[0].save("depth.png")
+            ```
         """
         _require_choice("output_type", output_type, ["np", "pt"])
         pixels, sizes = self._prepare(image, processing_resolution, resample_method)

@@ -25,6 +25,11 @@ def load_prior(prior: PriorSource, dtype: torch.dtype = torch.float32, **hub: An
     """Load an original `.pth` file, or a folder or Hub id that holds one or a transformers (`-hf`) model.
 
     `hub` takes `revision`, `token`, `cache_dir` and `local_files_only`.
+
+    Example:
+        ```python
+        pipe = apdepth.load("mini", prior=apdepth.load_prior("depth_anything_v2_vitg.pth"))
+        ```
     """
     model = _read(Repository(prior, **hub), dtype) if isinstance(prior, str | Path) else prior.to(dtype).eval()
     use_original_positions(model)

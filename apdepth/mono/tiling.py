@@ -34,7 +34,13 @@ def tiled_sizes(size: Size, resolution: int | None, tiles: int) -> tuple[Size, S
 def predict_tiled(
     pipeline: ApDepthPipeline, image: ImageSource, tiles: int = 3, processing_resolution: int | None = None
 ) -> np.ndarray:
-    """HxW relative depth from at most `tiles` x `tiles` passes and one over the whole image."""
+    """HxW relative depth from at most `tiles` x `tiles` passes and one over the whole image.
+
+    Example:
+        ```python
+        relative = apdepth.predict_tiled(apdepth.load(), "large.jpg", tiles=2)
+        ```
+    """
     processor = pipeline.image_processor
     photo = read_image(image)
     size = (photo.height, photo.width)

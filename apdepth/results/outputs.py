@@ -73,6 +73,12 @@ class Outputs:
         names: Keys of `OUTPUTS`.
         point_cloud, mesh: `"ply"` or `"glb"` adds that output in that format.
         max_vertices: For each of those.
+
+    Example:
+        ```python
+        outputs = apdepth.Outputs(["normals"], mesh="ply", max_vertices=10_000)
+        apdepth.predict_files("photos", "output", outputs=outputs)
+        ```
     """
 
     names: Sequence[str] = DEFAULT_OUTPUTS

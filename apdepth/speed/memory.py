@@ -7,7 +7,10 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """Keep up to 256 MB. This changes the whole process, so it is for programs and not for library calls."""
+    """Have glibc keep up to 256 MB of freed memory, which speeds up a model on the CPU.
+
+    This changes the whole process, so it is for programs and not for library calls.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_THRESHOLD, 32 << 20)

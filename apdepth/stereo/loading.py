@@ -69,6 +69,12 @@ def load_stereo(
         trust_remote_code: Run the code that comes with a model of a type that is not installed.
         tuned: `False` leaves every layer as torch defines it.
         revision, token, cache_dir, local_files_only: As in `from_pretrained`. All files come from one commit.
+
+    Example:
+        ```python
+        model = apdepth.load_stereo(device="cpu")
+        disparity = model.predict(left, right)  # Bx3xHxW RGB in 0..1 gives Bx1xHxW pixels
+        ```
     """
     target, precision = resolve_device(device), resolve_dtype(dtype)
     location = BUNDLED if model is None else model if isinstance(model, str) else Path(model)
