@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test demo lint
+.PHONY: run test demo docs lint
 
 run: $(VENV)/.installed
 	$(BIN)/apdepth predict examples --output_dir output
@@ -13,6 +13,9 @@ test: $(VENV)/.installed-test
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python spaces/app.py
+
+docs: $(VENV)/.installed-docs
+	$(BIN)/zensical build --clean
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,13 +1,19 @@
-"""Runs the manual's commands and snippets, among small stand-ins for the files that they name."""
+"""Runs the manual's commands and snippets in a folder of small stand-ins for the files that they name."""
 
+import doctest
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
+import textwrap
 from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -21,17 +27,24 @@ from apdepth.model_names import MODELS
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("model_cards/*.md"))]
 RUN_ELSEWHERE = {"stereo-extending.md"}  # tests/stereo runs that page as one program.
-NEEDS_MORE = re.compile(
-    r"developy|vitg|--model (large|da2|paper)|depth-anything/|\.tar|\bdata/|data_scene_flow|eval_data"
-    r"|output/(mini|stereo)|configs/(mini/|prior/|bundled/)|model-final|--multi_gpu|publish\.py|apdepth export"
-    r"|apdepth publish|\.publish\(|hf upload|push_to_hub|repo_id|\w+://|(video|stereo) \d\b|(iter_video_depth|open_clip)\(\d"
-    r"|benchmarks|for row in dataset|geometry\.undo"
+REFERENCE = re.findall(r"^::: apdepth\.(\S+)", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+
+REACHES_OUT = re.compile(
+    r"^(pip|make|sbatch) |publish[ (]|hf upload|push_to_hub|repo_id|\w+://|--multi_gpu"
+    r"|apdepth (video|stereo) \d\b|(iter_video_depth|open_clip)\(\d"
 )
-"""A large download, a GPU, an account or minutes of work. Such an `apdepth` command is still parsed."""
+"""An installer, a cluster, an account, a stream or a camera."""
+LARGE_DOWNLOAD = re.compile(
+    r"vitg|--model (large|da2|paper)|ControlNetModel|model-final|\bdata/|data_scene_flow|eval_data"
+    r"|configs/(prior|bundled)/|output/(mini|stereo)"
+)
+"""Published weights or datasets, or a model that is trained on those."""
+TAKES_MINUTES = re.compile(r"apdepth export|export_onnx")
 
 
-def blocks(page):
-    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+def blocks(text):
+    found = re.findall(r"^( *)```(sh|python)\n(.*?)^\1```", text, re.MULTILINE | re.DOTALL)
+    return [(language, textwrap.dedent(code)) for _, language, code in found]
 
 
 @pytest.fixture(scope="module")
@@ -45,73 +58,162 @@ def saved(tmp_path_factory):
     return folder
 
 
+def write_clip(path, frame):
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), 10, frame.shape[1::-1])
+    for _ in range(3):
+        writer.write(frame[..., ::-1].copy())
+    writer.release()
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stand_ins")
+    left, right = (
+        apdepth.read_image(ROOT / f"examples/stereo/motorcycle_{side}.jpg").resize((370, 250))
+        for side in ("left", "right")
+    )
+    ramp = Image.fromarray(np.linspace(5000, 2000, 250).astype(np.uint16)[:, None].repeat(370, 1))
+    pictures = [
+        (left, "photo.jpg large.jpg holiday/a.jpg photos/a.jpg left.png left/a.png my_rig/left/a.png"),
+        (left, "my_scans/rgb/a.jpg my_data/train/rgb/a.jpg"),
+        (right, "right.png right/a.png my_rig/right/a.png my_data/val/rgb/a.jpg"),
+        (ramp, "my_scans/depth/a.png my_data/train/depth/a.png my_data/val/depth/a.png"),
+    ]
+    for picture, names in pictures:
+        for name in names.split():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            picture.save(folder / name)
+    (folder / "points.csv").write_text("x,y,depth\n185,240,2\n195,100,2.6\n115,15,4.5\n330,30,4\n")
+    (folder / "rig.yml").write_text("focal_length: 497.5\nbaseline: 193 mm\n")
+    write_clip(folder / "clip.mov", np.asarray(left))
+    write_clip(folder / "rig.mp4", np.hstack([left, right]))
+    return folder
+
+
 @pytest.fixture
-def workspace(saved, tmp_path, monkeypatch):
+def run(saved, stand_ins, tmp_path, monkeypatch):
+    """Runs the blocks of a text outside the checkout."""
+    shutil.copytree(stand_ins, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(MODELS, "mini", replace(MODELS["mini"], location=saved / "mini"))  # At a small size.
-    for name in ("examples", "training", "pipelines", "datasets_scripts", "model_cards", "depth_metrics"):
-        Path(name).symlink_to(ROOT / name)
-    views = [
-        apdepth.read_image(f"examples/stereo/motorcycle_{side}.jpg").resize((370, 250)) for side in ("left", "right")
-    ]
-    copies = [
-        (
-            views[0],
-            ["photo.jpg", "large.jpg", "holiday/a.jpg", "photos/a.jpg", "left.png", "left/a.png", "my_rig/left/a.png"],
-        ),
-        (views[1], ["right.png", "right/a.png", "my_rig/right/a.png"]),
-    ]
-    ramp = np.linspace(5000, 2000, 250).astype(np.uint16)[:, None].repeat(370, 1)
-    for view, folder in zip([*views, views[0]], ["my_data/train", "my_data/val", "my_scans"], strict=True):
-        copies += [(view, [f"{folder}/rgb/a.jpg"]), (Image.fromarray(ramp), [f"{folder}/depth/a.png"])]
-    for picture, names in copies:
-        for path in map(Path, names):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            picture.save(path)
-    Path("points.csv").write_text("x,y,depth\n185,240,2\n195,100,2.6\n115,15,4.5\n330,30,4\n")
-    shutil.copy("examples/pan.mp4", "clip.mov")
-    yield
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+    def run_text(text, slow=False, **variables):
+        for name in ("examples", "training", "datasets_scripts"):
+            if re.search(rf"{name}/|(predict|--photos) {name}", text):
+                Path(name).symlink_to(ROOT / name)
+        if 'evaluate.load("depth_metrics")' in text:
+            Path("depth_metrics").symlink_to(ROOT / "depth_metrics")
+        if '"board/left"' in text:
+            run_command("python examples/stereo/make_rig.py made", True, monkeypatch)
+            Path("made/board").rename("board")
+        names = given_names() | variables
+        for language, code in blocks(text):
+            for part in code.replace("\\\n", " ").splitlines() if language == "sh" else [code]:
+                runs = not REACHES_OUT.search(part) and not LARGE_DOWNLOAD.search(part)
+                runs &= slow or not TAKES_MINUTES.search(part)
+                if language == "sh":
+                    run_command(part, runs, monkeypatch)
+                else:
+                    run_snippet(part, runs, names, saved)
+
+    yield run_text
     AcceleratorState._reset_state(reset_partial_state=True)
 
 
-def run_command(line, monkeypatch):
-    words = shlex.split(line, comments=True)
-    if words[:1] == ["apdepth"]:
-        options = build_parser().parse_args(words[1:])
-        assert NEEDS_MORE.search(line) or options.run(options) == 0
-    elif words[:1] in (["python"], ["accelerate"]) and not NEEDS_MORE.search(line):
-        arguments = [*words[2:], "--max_train_steps", "1"] if words[0] == "accelerate" else words[1:]
-        monkeypatch.setattr(sys, "argv", arguments)
-        runpy.run_path(arguments[0], run_name="__main__")
+def given_names():
+    """The variables that a snippet may take for granted."""
+    image, maps = apdepth.read_image("photo.jpg"), torch.rand(2, 1, 1, 10, 10) + 1
+    names = {"image": image, "frames": [image, image], "pairs": [("left.png", "right.png")]}
+    names |= {"prediction": maps[0], "target": maps[1], "mask": maps[0] > 0}
+    return names | dict.fromkeys(["left", "right", "first", "second"], torch.rand(1, 3, 64, 128))
+
+
+def run_snippet(code, runs, names, saved):
+    model = saved / ("stereo" if "AutoModel.from" in code else "mini")
+    if ".flow(" in code:
+        config = apdepth.stereo.BridgeDepthFlowConfig(backbone="pwc", image_size=(64, 64))
+        apdepth.stereo.BridgeDepthFlowModel(config).save_pretrained(model := Path("with_flow"))
+    compiled = compile(code.replace('"FOLDER_OR_HUB_ID"', repr(str(model))), "<snippet>", "exec")
+    if runs:
+        exec(compiled, names)
+
+
+def run_command(line, runs, monkeypatch):
+    """A command that does not run must still parse, or name a script that exists."""
+    program, *words = shlex.split(line, comments=True)
+    if program == "accelerate":
+        words = [word for word in words[1:] if word != "--multi_gpu"]
+    if program == "accelerate" or (program, words[0]) == ("apdepth", "train"):
+        words = [*shlex.split(re.sub(r"--max_train_steps \d+", "", shlex.join(words))), "--max_train_steps", "1"]
+    if program == "apdepth":
+        options = build_parser().parse_args(words)
+        assert not runs or options.run(options) == 0, line
+    elif program in ("python", "accelerate"):
+        script = find_spec(words[1]).origin if words[0] == "-m" else ROOT / words[0]
+        assert Path(script).exists(), line
+        if runs:
+            if "render_scenes" in line:
+                pytest.importorskip("embreex")
+            monkeypatch.syspath_prepend(Path(script).parent)
+            monkeypatch.setattr(sys, "argv", words[1:] if words[0] == "-m" else words)
+            runpy.run_path(str(script), run_name="__main__")
+    else:
+        assert not runs, f"the test cannot run {line}"
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page) and page.name not in RUN_ELSEWHERE], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page.read_text()) and page.name not in RUN_ELSEWHERE],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
-def test_a_page_runs(page, saved, workspace, monkeypatch):
-    image, maps = apdepth.read_image("photo.jpg"), torch.rand(2, 1, 1, 10, 10) + 1
-    names = {"apdepth": apdepth, "np": np, "pipe": apdepth.load(), "image": image, "meters": np.ones((250, 370))}
-    names |= {"points": np.loadtxt("points.csv", delimiter=",", skiprows=1)}
-    names |= dict.fromkeys(["prediction", "predictions"], maps[0]) | dict.fromkeys(["target", "depths"], maps[1])
-    names |= dict.fromkeys(["mask", "masks"], maps[0] > 0)
-    names |= dict.fromkeys(["left", "right", "first", "second"], torch.rand(1, 3, 64, 64))
-    for language, code in blocks(page):
-        if language == "sh":
-            for line in code.replace("\\\n", " ").splitlines():
-                run_command(line, monkeypatch)
-        elif not NEEDS_MORE.search(code):
-            model = saved / ("stereo" if "AutoModel" in code else "mini")
-            if ".flow(" in code:
-                config = apdepth.stereo.BridgeDepthFlowConfig(backbone="pwc", image_size=(64, 64))
-                apdepth.stereo.BridgeDepthFlowModel(config).save_pretrained(model := Path("with_flow"))
-            exec(re.sub(r'"(FOLDER_OR_HUB_ID|your-name/\w+)"', repr(str(model)), code), names)
+def test_a_page_runs(page, run):
+    run(page.read_text())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / file if file else page
-        assert target.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+@pytest.mark.slow
+def test_the_long_commands_run(run):
+    run((ROOT / "docs/beyond-depth-maps.md").read_text(), slow=True)
+    assert Path("mini.onnx").exists() and Path("stereo.onnx").exists()
+
+
+def public_object(name):
+    package, _, last = f"apdepth.{name}".rpartition(".")
+    return getattr(import_module(package), last)
+
+
+@pytest.mark.parametrize("name", REFERENCE)
+def test_a_docstrings_example_runs(name, run):
+    documented = public_object(name)
+    for docstring in doctest.DocTestFinder().find(documented, name):  # Those of a class's methods too.
+        run(docstring.docstring, apdepth=apdepth, np=np, **{name.rpartition(".")[2]: documented})
+        assert not doctest.DocTestRunner().run(docstring).failed
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "apdepth publish ApDepth your-name/ApDepth",
+        "hf upload you/scans scans",
+        "apdepth train --config lora --push_to_hub",
+        "apdepth video 0 --output_dir output",
+        "apdepth stereo 0 1 --output_dir output",
+        "apdepth video rtsp://camera.invalid/live --output_dir output",
+        "for result in apdepth.iter_video_depth(0): ...",
+    ],
+)
+def test_what_reaches_out_is_recognized(line):
+    assert REACHES_OUT.search(line)
+
+
+def test_the_site_builds_with_every_public_name(tmp_path):
+    """The build is strict, so a link or an anchor that leads nowhere fails it."""
+    for name in ("apdepth", "docs", "model_cards", "metrics", "spaces"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("weights", "files", "__pycache__"))
+    for name in ("README.md", "CHANGELOG.md", "mkdocs.yml"):
+        shutil.copy(ROOT / name, tmp_path)
+    built = subprocess.run([sys.executable, "-m", "zensical", "build"], cwd=tmp_path, capture_output=True, text=True)
+    assert built.returncode == 0, built.stdout + built.stderr
+    reference = (tmp_path / "site/docs/api.html").read_text()
+    assert [name for name in apdepth.__all__ if f'id="apdepth.{name}"' not in reference] == []
+    assert [page.name for page in PAGES if page.name not in (ROOT / "mkdocs.yml").read_text()] == []

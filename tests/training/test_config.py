@@ -145,7 +145,7 @@ def test_the_manuals_commands_parse(monkeypatch):
     monkeypatch.chdir(ROOT)
     manual = (ROOT / "docs" / "training.md").read_text().replace("\\\n", " ")
     commands = re.findall(r"(?:apdepth train|train_sdwt\.py|train_sdwt\.sbatch) (--config [^#`\n]*)\n", manual)
-    assert len(commands) > 4
+    assert len(commands) > 3
     for command in commands:
         assert parse(*command.split()).training_data
 

@@ -1,4 +1,4 @@
-# mini-0.2's second stage: measured disparity beside the rendered scenes. See docs/stereo-training.md.
+# mini-0.2's second stage: measured disparity beside the rendered scenes. See docs/mini.md.
 extends: mini_rendered.yaml
 output_dir: output/stereo/mini
 pretrained_model_name_or_path: output/stereo/mini_rendered

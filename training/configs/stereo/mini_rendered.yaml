@@ -1,4 +1,4 @@
-# mini-0.2's first stage: new weights, on rendered scenes alone. See docs/stereo-training.md.
+# mini-0.2's first stage: new weights, on rendered scenes alone. See docs/mini.md.
 output_dir: output/stereo/mini_rendered
 architecture: {model_type: apdepth_mini_stereo}
 train_sets:

@@ -1,4 +1,4 @@
-# A short run with the weights that the published recipe ends on, less SDWT and the FFT loss. See docs/losses.md.
+# A short run with the weights that the published recipe ends on, less SDWT and the FFT loss. See docs/results.md.
 output_dir: output/mini/ablation
 train_sets:
   - location: data/rendered_ablation
