@@ -123,9 +123,8 @@ def run(saved, stand_ins, tmp_path, monkeypatch):
 
 def given_names():
     """The variables that a snippet may take for granted."""
-    image, maps = apdepth.read_image("photo.jpg"), torch.rand(2, 1, 1, 10, 10) + 1
+    image = apdepth.read_image("photo.jpg")
     names = {"image": image, "frames": [image, image], "pairs": [("left.png", "right.png")]}
-    names |= {"prediction": maps[0], "target": maps[1], "mask": maps[0] > 0}
     return names | dict.fromkeys(["left", "right", "first", "second"], torch.rand(1, 3, 64, 128))
 
 
