@@ -20,6 +20,7 @@ import datasets
 import fsspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from datasets.features.features import _FEATURE_TYPES
 from datasets.table import embed_table_storage
 from PIL import Image
@@ -106,7 +107,7 @@ def _array_of(cell: pa.ListScalar) -> np.ndarray:
 
 @dataclass
 class LazyImage(datasets.Image):
-    """An `Image` feature that skips the encoding when it reads such a URL, and always embeds it when it saves."""
+    """An `Image` feature that skips the encoding when it reads such a URL."""
 
     id: str | None = field(default=_PROTOCOL, repr=False, metadata={"include_in_asdict_even_if_is_default": True})
 
@@ -120,10 +121,6 @@ class LazyImage(datasets.Image):
             cells = [self.encode_example(_array_of(cell)) if cell.is_valid else None for cell in storage]
             storage = pa.array(cells, self.pa_type)
         return super().cast_storage(storage)
-
-    def embed_storage(self, storage: pa.StructArray, *arguments: Any, **options: Any) -> pa.StructArray:
-        cells = [{"bytes": _CELLS.encoded(url)} if (url := _url_of(cell)) else cell for cell in storage.to_pylist()]
-        return super().embed_storage(pa.array(cells, self.pa_type), *arguments, **options)
 
 
 @dataclass
@@ -168,7 +165,7 @@ def _with_lists(function: Callable[..., Any], *arguments: Any, **options: Any) -
 
 
 class PixelDataset(datasets.Dataset):
-    """A `Dataset` whose `to_parquet` writes pixels. The stock one writes the paths of `Image` columns as they are."""
+    """A `Dataset` whose batched methods also work on NumPy images of several sizes, and in little memory."""
 
     # These and `map` build a stock dataset. All other methods call one of them, or make a copy.
     select = _keeping_class(datasets.Dataset.select)
@@ -189,10 +186,45 @@ class PixelDataset(datasets.Dataset):
             return super().to_iterable_dataset(num_shards)
         return self.with_format(None).to_iterable_dataset(num_shards).with_format("numpy")  # It formats all or none.
 
-    def to_parquet(self, *arguments: Any, **options: Any) -> int:
-        datasets.config.HF_DATASETS_CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=datasets.config.HF_DATASETS_CACHE) as scratch:
-            embedded = self.with_format("arrow").map(
-                embed_table_storage, batched=True, batch_size=_BATCH_SIZE, cache_file_name=f"{scratch}/rows.arrow"
-            )
-            return datasets.Dataset.to_parquet(embedded, *arguments, **options)
+
+# A cast, a concatenation or a stream puts our cells into stock features and datasets, which would save the URL in place
+# of the pixels. So these three are wrapped for all datasets. They differ from the stock ones only on our cells.
+_stock_embed, _stock_to_parquet = datasets.Image.embed_storage, datasets.Dataset.to_parquet
+_stock_concatenate = datasets.arrow_dataset._concatenate_map_style_datasets
+
+
+def _has_urls(cells: pa.Array | pa.ChunkedArray) -> bool:
+    return bool(pc.any(pc.starts_with(pc.struct_field(cells, "path"), f"{_PROTOCOL}://")).as_py())
+
+
+@wraps(_stock_embed)
+def _embed(self: datasets.Image, storage: pa.StructArray, *arguments: Any, **options: Any) -> pa.StructArray:
+    if _has_urls(storage):
+        cells = [{"bytes": _CELLS.encoded(url)} if (url := _url_of(cell)) else cell for cell in storage.to_pylist()]
+        storage = pa.array(cells, self.pa_type)
+    return _stock_embed(self, storage, *arguments, **options)
+
+
+@wraps(_stock_to_parquet)
+def _to_parquet(self: datasets.Dataset, *arguments: Any, **options: Any) -> int:
+    images = [self.data[name] for name, feature in self.features.items() if isinstance(feature, datasets.Image)]
+    if not any(map(_has_urls, images)):
+        return _stock_to_parquet(self, *arguments, **options)
+    datasets.config.HF_DATASETS_CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=datasets.config.HF_DATASETS_CACHE) as scratch:
+        embedded = self.with_format("arrow").map(
+            embed_table_storage, batched=True, batch_size=_BATCH_SIZE, cache_file_name=f"{scratch}/rows.arrow"
+        )
+        return _stock_to_parquet(embedded, *arguments, **options)
+
+
+@wraps(_stock_concatenate)
+def _concatenate(parts: list[datasets.Dataset], *arguments: Any, **options: Any) -> datasets.Dataset:
+    joined = _stock_concatenate(parts, *arguments, **options)
+    if any(isinstance(part, PixelDataset) for part in parts):
+        joined.__class__ = PixelDataset
+    return joined
+
+
+datasets.Image.embed_storage, datasets.Dataset.to_parquet = _embed, _to_parquet
+datasets.arrow_dataset._concatenate_map_style_datasets = datasets.combine._concatenate_map_style_datasets = _concatenate

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import datasets
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
@@ -72,6 +73,25 @@ def test_what_is_saved_holds_pixels_and_no_path(case, tmp_path, method):
     assert not any(tmp_path.name.encode() in path.read_bytes() for path in saved.parent.rglob("*") if path.is_file())
 
 
+@pytest.mark.parametrize(
+    ("change", "method"),
+    [
+        (lambda rows: datasets.concatenate_datasets([rows, rows]), "to_parquet"),
+        (lambda rows: datasets.interleave_datasets([rows.take(1), rows.skip(1)]), "to_parquet"),
+        (lambda rows: rows.to_iterable_dataset(), "to_parquet"),
+        (lambda rows: rows.cast_column("image", datasets.Image(decode=False)), "save_to_disk"),
+        (lambda rows: rows.cast_column("depth", datasets.Image()), "save_to_disk"),
+    ],
+)
+def test_stock_datasets_and_features_save_our_pixels_too(tmp_path, change, method):
+    dataset, saved = load_depth_dataset(own_folder(tmp_path / "raw", 2)), tmp_path / "saved/rows.parquet"
+    rows = list(dataset)
+    getattr(change(dataset), method)(str(saved))
+    (tmp_path / "raw").rename(tmp_path / "gone")
+    assert_same_rows(load_depth_dataset(saved).take(2), rows)
+    assert not any(b"apdepth://" in path.read_bytes() for path in saved.parent.rglob("*") if path.is_file())
+
+
 def test_methods_that_pass_on_whole_batches_take_images_of_several_sizes(tmp_path):
     for name, size in (("a", (24, 32)), ("b", (12, 16))):
         save(tmp_path / f"{name}.png", photo(size))
@@ -80,6 +100,7 @@ def test_methods_that_pass_on_whole_batches_take_images_of_several_sizes(tmp_pat
     changed = (
         dataset.map(lambda batch: batch, batched=True),
         dataset.add_column("n", [1, 2]),
+        datasets.concatenate_datasets([dataset.take(1), dataset.skip(1)]).flatten_indices(),
         dataset.class_encode_column("source"),
         dataset.to_iterable_dataset(),
     )
@@ -96,9 +117,14 @@ def test_a_sample_is_decoded_once_for_all_its_columns(tmp_path, monkeypatch):
     assert len(dataset[:]["far"]) == 3 and len(opened) == len(set(opened)) == 6
 
 
-def test_other_peoples_image_features_are_left_alone():
+def test_other_peoples_datasets_are_left_alone(tmp_path):
     features = datasets.Features({"a": datasets.Image(), "b": datasets.Image(mode="L", id="theirs")})
     assert datasets.Features.from_dict(features.to_dict()) == features
+    save(path := tmp_path / "a.png", photo())
+    theirs = datasets.Dataset.from_dict({"a": [str(path)], "b": [str(path)]}, features)
+    joined = datasets.concatenate_datasets([theirs, theirs])
+    joined.to_parquet(tmp_path / "rows.parquet")
+    assert type(joined) is datasets.Dataset and pq.read_table(tmp_path / "rows.parquet").equals(joined.data.table)
 
 
 def test_odd_file_names_survive(tmp_path):
