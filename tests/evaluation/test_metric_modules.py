@@ -122,10 +122,11 @@ def test_a_refused_batch_leaves_nothing_behind():
 def test_it_works_inside_evaluate_combine():
     combined = evaluate.combine([apdepth.load_metric("depth_metrics")])
     assert combined.compute(predictions=PREDICTIONS, references=REFERENCES, masks=MASKS) == expected(MASKS)
-    # Its add methods pass on nothing but the two maps, so holes go into the references.
-    combined.add_batch(predictions=PREDICTIONS[1:], references=(REFERENCES * MASKS)[1:])
-    combined.add(prediction=PREDICTIONS[0], reference=REFERENCES[0] * MASKS[0])
-    assert combined.compute() == expected(MASKS)
+    combined.add_batch(predictions=PREDICTIONS[1:], references=REFERENCES[1:], masks=MASKS[1:])
+    combined.add(prediction=PREDICTIONS[0], reference=REFERENCES[0], mask=MASKS[0])
+    assert combined.compute() == expected(MASKS) != expected()
+    combined.add_batch(predictions=PREDICTIONS, references=REFERENCES)
+    assert combined.compute() == expected()
 
 
 def test_two_ranks_give_the_mean_of_all_images():

@@ -3,6 +3,7 @@ store one short row for it, so memory does not grow with the pixels."""
 
 import inspect
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from itertools import zip_longest
@@ -43,6 +44,12 @@ class PerImageMetric(evaluate.Metric, ABC):
             description, self.citation_text, features=datasets.Features(features), inputs_description=inputs
         )
 
+    def _feature_names(self) -> list[str]:
+        """`evaluate.combine` demands every input named here, and drops all others. So name those that it was given."""
+        caller = sys._getframe(1).f_locals
+        given = caller["kwargs"] if isinstance(caller.get("self"), evaluate.CombinedEvaluations) else ()
+        return super()._feature_names() + [name for name in given if _plural(name) in self.per_image_inputs]
+
     def _add_images(self, score: Scorer, predictions: Any, references: Any, inputs: dict[str, Any]) -> None:
         if unknown := inputs.keys() - set(self.per_image_inputs):
             raise TypeError(f"unknown input {', '.join(unknown)}. Give options to load() or compute().")
@@ -66,8 +73,7 @@ class PerImageMetric(evaluate.Metric, ABC):
 
     def add(self, **inputs: Any) -> None:
         """Score one image now: `add(prediction=..., reference=..., mask=...)`."""
-        batches = {f"{name.removesuffix('s')}s": [value] for name, value in inputs.items()}
-        self.add_batch(**batches)
+        self.add_batch(**{_plural(name): [value] for name, value in inputs.items()})
 
     def compute(self, *, predictions: Any = None, references: Any = None, **arguments: Any) -> dict[str, Any] | None:
         """Average over these images and all those added since the last call."""
@@ -90,6 +96,10 @@ class PerImageMetric(evaluate.Metric, ABC):
         means = mean_scores(per_image)
         counts = {"num_images": len(per_image), "num_skipped": sum(map(bool, predictions)) - len(per_image)}
         return {name: means.get(name) for name in self.metric_names} | counts
+
+
+def _plural(name: str) -> str:
+    return f"{name.removesuffix('s')}s"
 
 
 def _in_step(*batches: Iterable[Any]) -> Iterable[tuple[Any, ...]]:
