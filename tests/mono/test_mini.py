@@ -1,5 +1,6 @@
 """The bundled weights. These tests download the backbone once."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -107,7 +108,7 @@ def test_the_sky_is_farthest(mini):
     assert np.median(depth[20:100, 220:420]) > 0.95
 
 
-def test_a_wheel_predicts_outside_the_checkout(mini, tmp_path):
+def test_a_wheel_holds_every_file_and_predicts_outside_the_checkout(mini, tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT / "apdepth", source / "apdepth", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
@@ -117,6 +118,11 @@ def test_a_wheel_predicts_outside_the_checkout(mini, tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     assert wheel.stat().st_size < 50e6
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    wanted, shipped = (
+        {path.relative_to(folder).as_posix() for path in (folder / "apdepth").rglob("*.*")}
+        for folder in (source, tmp_path / "site")
+    )
+    assert shipped == {name for name in wanted if not re.search("/configs/(bundled|mini|prior)/", name)}
     # The working directory comes first on the path, so the unpacked wheel shadows the checkout.
     command = [sys.executable, "-m", "apdepth", "predict", ROOT / "examples/cat.jpg", "--output_dir", "out"]
     subprocess.run([*command, "--device", "cpu"], cwd=tmp_path / "site", check=True)
