@@ -14,6 +14,7 @@ RUNS = [
     "command_line --size 3000x4000 --count 20 --long_count 0",
     "stereo",
     "features costs",
+    "video stereo",
     "sdwt",
     "training_step" if torch.cuda.is_available() else "training_step --model mini",
     "loaders",

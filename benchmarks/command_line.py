@@ -15,6 +15,7 @@ from benchmarks.comparison import image_size
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.jpg"))
 PAIR = [EXAMPLES[0].parent / "stereo" / f"motorcycle_{side}.jpg" for side in ("left", "right")]
+APDEPTH = [sys.executable, "-m", "apdepth"]
 LIBRARIES = "from diffusers import AutoencoderKL; from transformers import DepthAnythingForDepthEstimation"
 
 
@@ -23,7 +24,7 @@ def predict(photos: list[Path], count: int, *flags: str) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         for index in range(count):
             Path(folder, f"{index}.jpg").symlink_to(photos[index % len(photos)])
-        command = [sys.executable, "-m", "apdepth", "predict", folder, "--output_dir", f"{folder}/out", *flags]
+        command = [*APDEPTH, "predict", folder, "--output_dir", f"{folder}/out", *flags]
         start, peak = time.perf_counter(), 0
         process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         while process.poll() is None:
@@ -34,9 +35,9 @@ def predict(photos: list[Path], count: int, *flags: str) -> tuple[float, float]:
         return time.perf_counter() - start, peak / 1e9
 
 
-def python_seconds(*arguments: str | Path) -> float:
+def seconds_of(*command: str | Path) -> float:
     start = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+    subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - start
 
 
@@ -64,9 +65,9 @@ def main() -> None:
         before, (first, _) = model_seconds(options.count // 10 + 1), predict(photos, 1)
         seconds, peak = predict(photos, options.count)
         floor = first + (options.count - 1) * (before + model_seconds(options.count // 10 + 1)) / 2
-        pair = python_seconds("-m", "apdepth", "stereo", *PAIR, "--output_dir", folder)
+        pair = seconds_of(*APDEPTH, "stereo", *PAIR, "--output_dir", folder)
         rows = [
-            ["Importing the libraries' classes alone", f"{python_seconds('-c', LIBRARIES):.1f} s"],
+            ["Importing the libraries' classes alone", f"{seconds_of(sys.executable, '-c', LIBRARIES):.1f} s"],
             ["Start-up and one pair, in apdepth stereo", f"{pair:.1f} s"],
             ["Start-up and one photo", f"{first:.1f} s"],
             [f"Start-up and the model alone, {options.count} photos", f"{floor:.1f} s"],

@@ -1,5 +1,6 @@
 import os
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,14 @@ def on_the_cpu():
         patch.setattr(torch.mps, "is_available", lambda: False)
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def models_are_forgotten():
+    """A module may give a model's name a small stand-in, which the next must not be handed."""
+    yield
+    if models := sys.modules.get("apdepth.inference.models"):
+        models._load_once.cache_clear()
 
 
 @pytest.fixture
