@@ -18,8 +18,19 @@ from apdepth.io.orientation import upright
 from apdepth.io.pixels import white_level
 
 _NETWORK_PROTOCOLS = "http,https,tls,tcp,udp,rtp,rtmp,rtmps,srt,crypto"
+_NETWORK_FORMATS = (
+    "mov,matroska,mpegts,mpeg,avi,flv,live_flv,asf,ogg,mxf,nut,gif,h264,hevc,mjpeg,mpjpeg,jpeg_pipe,rtsp,rtp"
+)
 _NETWORK_SECONDS = 10.0
 _CUT_SHORT = "it is cut short{}. Copy it again, or limit the seconds (--max_seconds) to the part that is there."
+
+
+def _limits(source: IO[bytes] | str) -> dict[str, str]:
+    """A playlist that poses as a video could make FFmpeg read other files. Only an `.m3u8` address is followed."""
+    if not isinstance(source, str):
+        return {"protocol_whitelist": "none"}
+    playlist = ",hls,aac,webvtt" if source.partition("?")[0].lower().endswith(".m3u8") else ""
+    return {"protocol_whitelist": _NETWORK_PROTOCOLS, "format_whitelist": _NETWORK_FORMATS + playlist}
 
 
 class VideoDecoder:
@@ -28,9 +39,7 @@ class VideoDecoder:
     def __init__(self, source: IO[bytes] | str, name: str) -> None:
         self.name, self.orientation = name, 1
         self._file = None if isinstance(source, str) else source
-        # A playlist could otherwise make FFmpeg read other files.
-        options = {"protocol_whitelist": "none" if self._file else _NETWORK_PROTOCOLS}
-        timeout = None if self._file else _NETWORK_SECONDS
+        options, timeout = _limits(source), None if self._file else _NETWORK_SECONDS
         try:
             self._container = av.open(source, "r", options=options, timeout=timeout, metadata_errors="ignore")
         except (av.FFmpegError, OSError) as error:
@@ -47,7 +56,7 @@ class VideoDecoder:
         self._aspect = self._stream.sample_aspect_ratio or 1
         self._kind, seconds = self._container.format.name, (self._container.duration or 0) / av.time_base
         self.length = self._stream.frames or round(seconds * self.rate) or None
-        has_size = (self._container.size or 0) > 0 and self._kind not in ("hls", "dash")  # Theirs is a playlist's.
+        has_size = (self._container.size or 0) > 0 and self._kind != "hls"  # Its size is a playlist's.
         self.is_live = not (self._file or seconds or has_size)
 
     def close(self) -> None:

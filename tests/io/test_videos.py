@@ -202,6 +202,35 @@ def test_a_live_stream_drops_frames_for_a_slow_reader():
     assert not rest or rest[-1] == pytest.approx(198, abs=2)
 
 
+@pytest.mark.parametrize(
+    "script",
+    ["ffconcat version 1.0\nfile other.ts\n", "#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\nother.ts\n#EXT-X-ENDLIST"],
+    ids=["concat", "hls"],
+)
+def test_a_playlist_that_poses_as_a_video_opens_nothing_else(tmp_path, monkeypatch, script):
+    monkeypatch.chdir(tmp_path)
+    other, asked = write_video(tmp_path / "other.ts", NOISE).read_bytes(), []
+
+    def respond(handler):
+        asked.append(handler.path)
+        handler.send_response(200)
+        handler.send_header("Content-Type", "application/vnd.apple.mpegurl")
+        content = other if handler.path == "/other.ts" else script.encode()
+        handler.send_header("Content-Length", str(len(content)))
+        handler.end_headers()
+        handler.wfile.write(content)
+
+    with served(respond) as host:
+        (tmp_path / "a.mp4").write_text(script)
+        (tmp_path / "b.m3u8").write_text(script.replace("other.ts", f"http://{host}/other.ts"))
+        for source in ("a.mp4", "b.m3u8", f"http://{host}/a.mp4"):
+            with pytest.raises(InputError, match="cannot read"):
+                read_video(source)
+        assert asked == ["/a.mp4"]
+        if script.startswith("#EXTM3U"):
+            assert len(read_video(f"http://{host}/stream.m3u8")) == 40
+
+
 def test_a_video_at_an_address_keeps_every_frame_and_a_password_stays_unsaid(tmp_path):
     content = write_video(tmp_path / "a.mp4", NOISE, movflags="faststart").read_bytes()
 
