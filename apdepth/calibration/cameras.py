@@ -1,7 +1,10 @@
 """What a calibration knows. Sizes are (width, height), and axes are OpenCV's: x right, y down, z forward."""
 
 import math
+import re
 from dataclasses import astuple, dataclass, replace
+from os import PathLike
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +15,7 @@ from apdepth.io.orientation import upright_intrinsics, upright_pixels
 from apdepth.io.units import require_plausible_baseline, require_plausible_focal_length, split_unit, to_meters
 
 Size = tuple[int, int]
+_SAYS_RECTIFIED = re.compile(r"(?<![A-Za-z])(?i:rect|undist)|(?<=[a-z])(Rect|Undist)")
 
 
 def rigid_motion(rotation: np.ndarray, translation: np.ndarray | float = 0.0) -> np.ndarray:
@@ -169,7 +173,7 @@ class Calibration:
         if self.stereo is None and not self.has_raw_rig:
             raise InputError(
                 f"{self.name} does not describe a stereo rig. It needs K1, D1, K2, D2, R and T, or P1 and P2, or Q, "
-                "or the right camera's camera_info, or `focal_length: PIXELS` and `baseline: METERS`"
+                "or the right camera's camera_info, or `focal_length: PIXELS` and `baseline: METERS` without distortion"
             )
         return self
 
@@ -179,6 +183,19 @@ class Calibration:
         if extrinsics is not None and rotation is not None and self.rectified_camera:
             extrinsics = rigid_motion(rotation.T) @ extrinsics
         return replace(self, rectified_camera=None, baseline_m=None, doffs=0.0, extrinsics=extrinsics)
+
+    def for_photo(self, path: str | PathLike[str] | None = None) -> "Calibration":
+        """Choose between the raw and the rectified camera for one photo or clip, which has no rows to compare.
+
+        If their sizes do not tell, it is raw, as cameras give it, unless its name or its folder's has a word that
+        starts with `rect` or `undist`, such as `image_rect`.
+        """
+        raw, rectified = next(iter(self.raw_cameras), None), self.rectified_camera
+        if not (raw and rectified) or (raw.width, raw.height) != (rectified.width, rectified.height):
+            return self
+        if any(_SAYS_RECTIFIED.search(name) for name in Path(path or "").parts[-2:]):
+            return replace(self, raw_cameras=())
+        return replace(self.as_raw(), extrinsics=self.extrinsics)  # They were measured for the photo's own camera.
 
     def _scaled(self, size: Size) -> "Calibration | None":
         """KITTI's raw and rectified images differ in size, so only one of the two may fit."""

@@ -117,9 +117,16 @@ def _raw_camera(values: Values, side: str, intrinsics: Intrinsics) -> Camera:
     return Camera(intrinsics, *_size(values, side), None if terms is None else tuple(terms), lens, rectification)
 
 
+def _has_distortion(*cameras: Camera) -> bool:
+    """Such cameras are raw, so a baseline does not make them a rectified rig: rectifying changes the focal length."""
+    return any(any(camera.distortion or ()) for camera in cameras)
+
+
 def _from_matrices(values: Values) -> Calibration:
     """OpenCV's, which NumPy files, ROS and Kalibr follow. Lengths are in the file's unit."""
     raw = [_raw_camera(values, side, _intrinsics(values, f"K{side}")) for side in "12" if f"K{side}" in values]
+    if len(raw) == 2 and not any(key in values for key in ("T", "P2", "Q", "baseline", "left_to_right")):
+        values.rename(lidar_R="R", lidar_T="T")  # Two cameras need their pose before a LiDAR needs its.
     camera, baseline, doffs, pose = None, None, 0.0, None
     if "P1" in values or "P2" in values:
         camera = Camera(_intrinsics(values, "P1" if "P1" in values else "P2"), *_size(values, "1"))
@@ -131,7 +138,7 @@ def _from_matrices(values: Values) -> Calibration:
         q = values.numbers("Q", 16).tolist()
         camera = Camera(Intrinsics(q[11], q[11], -q[3], -q[7]), *_size(values, "1"))
         baseline, doffs = 1 / (q[14] or math.inf), q[15] / (q[14] or math.inf)
-    elif "baseline" in values and "T" not in values:
+    elif "baseline" in values and "T" not in values and (camera or not _has_distortion(*raw)):
         camera = camera or Camera(raw[0].intrinsics, *_size(values, "1"))
         baseline, doffs = math.nan, values.pixels("doffs", raw[-1].intrinsics.cx - raw[0].intrinsics.cx if raw else 0)
     if len(raw) == 2:
@@ -145,14 +152,15 @@ def _from_matrices(values: Values) -> Calibration:
 
 
 def _from_numbers(values: Values) -> Calibration:
-    """A file typed by hand. With a baseline, it is of a rectified rig."""
+    """A file typed by hand. With a baseline and no distortion, it is of a rectified rig."""
     values.rename(focal_length="fx")
     fx = values.pixels("fx")
     if ("cx" in values) != ("cy" in values):
         raise InputError(f"{values.name} needs both cx and cy, or neither")
     intrinsics = Intrinsics(fx, values.pixels("fy", fx), values.pixels("cx", math.nan), values.pixels("cy", math.nan))
-    if "baseline" not in values:
-        return Calibration((_raw_camera(values, "1", intrinsics),))
+    raw = _raw_camera(values, "1", intrinsics)
+    if "baseline" not in values or _has_distortion(raw):
+        return Calibration((raw,))
     camera = Camera(intrinsics, *_size(values, "1"))
     return Calibration(rectified_camera=camera, baseline_m=math.nan, doffs=values.pixels("doffs", 0.0))
 

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,7 +20,10 @@ _OF_A_CAMERA = {
     "width": "width imagewidth w",
     "height": "height imageheight h",
 }
-_SIDES = {"1": ("", "1", "l", "left", "cam0"), "2": ("2", "r", "right", "cam1")}
+_SIDES = {
+    "1": ("", "1", "l", "left", "leftcamera", "cameraleft", "cam0"),
+    "2": ("2", "r", "right", "rightcamera", "cameraright", "cam1"),
+}
 _OF_A_RIG = {
     "R": "r rot rotation rotationmatrix rvec",
     "T": "t trans translation translationvector tvec",
@@ -73,16 +76,25 @@ def _split_key(key: str, text: str) -> Entry:
     return _fold(key), text
 
 
+def _counted_from_one(key: str) -> str:
+    """A camera's key as OpenCV numbers it, for a file that has `K0` and `K1`."""
+    is_numbered = key[-1:] in ("0", "1") and key[:-1] in " ".join(_OF_A_CAMERA.values()).split()
+    return f"{key[:-1]}{int(key[-1]) + 1}" if is_numbered else key
+
+
 class Values:
     """One or more files' values under OpenCV's names: `K1`, `D1`, `P2`, `T`. Other keys are only folded."""
 
-    def __init__(self, name: str, entries: Iterable[Entry] = ()) -> None:
+    def __init__(self, name: str, entries: Sequence[Entry] = ()) -> None:
         self.name = name
         self.texts: dict[str, str] = {}
         self.written: dict[str, str] = {}
         self.unknown: list[Entry] = []
+        first_matrices = {f"{name}0" for name in _OF_A_CAMERA["K"].split()}
+        counts_from_zero = any(_fold(written) in first_matrices and len(_fields(text)) > 1 for written, text in entries)
         for written, text in entries:
             key, value = _split_key(written, text)
+            key = _counted_from_one(key) if counts_from_zero else key
             if key in _COEFFICIENTS and len(_fields(value)) == 1:
                 self.add(key, value, written)
             elif key in _ALIASES:

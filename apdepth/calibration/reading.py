@@ -15,7 +15,8 @@ from apdepth.io.calibration_files import read_entries
 File = str | PathLike[str] | IO[bytes]
 CalibrationSource = Calibration | File | Sequence[File]
 SUFFIXES = (".txt", ".yml", ".yaml", ".xml", ".json", ".npz")
-_PARTNERS = {"left": "right", "right": "left", "cam_to_cam": "velo_to_cam", "velo_to_cam": "cam_to_cam"}
+_HALVES = [("left", "right"), ("Left", "Right"), ("intrinsic", "extrinsic"), ("cam_to_cam", "velo_to_cam")]
+_PARTNERS = dict(_HALVES) | {second: first for first, second in _HALVES}
 
 
 def _read(file: File) -> Values:
@@ -35,10 +36,11 @@ def _files_of(folder: Path) -> list[File]:
 
 
 def _partner(path: Path, values: Values) -> list[Values]:
-    """ROS keeps a rig in two files, and KITTI its LiDAR in a second one."""
+    """ROS and OpenCV's sample keep a rig in two files, and KITTI its LiDAR in a second one."""
     name = re.sub("|".join(_PARTNERS), lambda match: _PARTNERS[match[0]], path.name)
     is_ros = ("P1" in values) != ("P2" in values) and ("K1" in values or "K2" in values)
-    if name == path.name or not path.with_name(name).is_file() or not (is_ros or "_to_cam" in name):
+    is_opencv = ("extrinsic" in name and "K2" in values) or ("intrinsic" in name and "R2" in values)
+    if name == path.name or not path.with_name(name).is_file() or not (is_ros or is_opencv or "_to_cam" in name):
         return []
     partner = _read(path.with_name(name))
     return [] if partner.texts.keys() & values.texts.keys() else [partner]
@@ -59,8 +61,8 @@ def read_calibration(
     such as `focal_length: 700` and `baseline: 120 mm`. What is implausible or ambiguous raises an `InputError`.
 
     Args:
-        source: A file, or several that belong together. The other half of a ROS pair, or of KITTI's
-            `calib_cam_to_cam.txt` and `calib_velo_to_cam.txt`, is found if it lies beside the first.
+        source: A file, or several that belong together. The other half of a ROS pair, OpenCV's `extrinsics.yml`
+            and KITTI's `calib_velo_to_cam.txt` are found if they lie beside the first file.
         unit: Of the lengths in a file that does not say, such as `"mm"`. Without it, a baseline of up to 2 is meters.
         photo: The left or only image's path. KITTI's files hold four cameras, and its folder says which took it.
 

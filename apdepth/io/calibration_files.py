@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib.util import find_spec
 from itertools import islice
 from typing import IO, Any
@@ -30,7 +31,7 @@ def _numpy_entries(content: bytes) -> Iterator[Entry]:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         for member in archive.infolist():
             if member.file_size < 4096:  # Such files often hold the remapping tables too.
-                with archive.open(member) as stream:
+                with archive.open(member) as stream, suppress(ValueError):  # Pickled objects are passed over.
                     yield member.filename.removesuffix(".npy"), _text_of(np.lib.format.read_array(stream))
 
 
@@ -90,7 +91,7 @@ def _line_entries(text: str) -> list[Entry]:
             continue
         if line[0] in "+-.[]0123456789":
             entries = entries or [("", [])]
-            entries[-1][1].append(line.removeprefix("- "))
+            entries[-1][1].append(re.sub(r"^(- +)+", "", line))
         elif match := _KEY_AND_VALUE.fullmatch(line):
             key, value = (match[1], match[2]) if match[1] else (match[3], match[4])
             is_title = match[3] and " " in key and not entries and re.search(r"[:=]|\b20\d\d\b", text)
@@ -117,6 +118,8 @@ def read_entries(stream: IO[bytes]) -> list[Entry]:
             return _read_with_opencv(text)
         return _read_as_yaml(text) if _NESTED.search(re.sub(r"#.*", "", text)) else _line_entries(text)
     except UnicodeDecodeError as error:
-        raise InputError(f"{stream.name} is not UTF-8 text. If it is a calibration, save it as UTF-8") from error
+        raise InputError(
+            f"{stream.name} is neither UTF-8 text nor `.npz`. Save it as UTF-8, or its matrices with `numpy.savez`"
+        ) from error
     except (ValueError, yaml.YAMLError, zipfile.BadZipFile, RecursionError) as error:
         raise InputError(f"cannot read {stream.name} as a calibration: {error}") from error

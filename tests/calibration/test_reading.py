@@ -92,6 +92,32 @@ def test_every_tool_gives_the_same_rig(tmp_path):
         assert astuple(calibration.stereo) == pytest.approx((FULL["P1"][0, 0], BASELINE, 0))
 
 
+def test_a_raw_rig_as_scripts_save_it(read, tmp_path):
+    lenses = {key: RAW[key] for key in ("K1", "D1", "K2", "D2")}
+    intrinsics = write_opencv(tmp_path / "intrinsics.yml", lenses)
+    extrinsics = write_opencv(tmp_path / "extrinsics.yml", {"R": RAW["R"], "T": RAW["T"]})
+    for source in (intrinsics, [extrinsics, intrinsics]):
+        assert_is_the_rig(read_calibration(source))
+        assert read_calibration(source).extrinsics is None
+
+    for names in ("K0 D0 K1 D1", "mtx_0 dist_0 mtx_1 dist_1", "left_camera.K left_camera.D camera_right.K D_right"):
+        matrices = dict(zip([*names.split(), "R", "T"], RAW.values(), strict=True))
+        np.savez(tmp_path / "rig.npz", **matrices, roi=None)
+        assert_is_the_rig(read_calibration(tmp_path / "rig.npz"))
+        assert_is_the_rig(read(yaml.safe_dump({key: matrix.tolist() for key, matrix in matrices.items()})))
+
+    with pytest.raises(InputError, match="does not describe a stereo rig"):
+        read_camera(write_opencv(tmp_path / "rig.yml", lenses | {"baseline": 0.12}))
+
+
+def test_one_photo_is_raw_unless_its_name_says_otherwise(tmp_path):
+    rig = read_calibration(write_ros(tmp_path)[0])
+    for path in (None, "left/01.jpg", "directory/unrectified.png", "rectory/raw/01.jpg"):
+        assert rig.for_photo(path).for_image(SIZE).intrinsics.fx == 700
+    for path in ("01_rectified.png", "image_rect/01.png", "leftRect.png"):
+        assert rig.for_photo(path).for_photo().intrinsics.fx == pytest.approx(FULL["P1"][0, 0])
+
+
 def test_opencv_yaml_reads_without_opencv_and_without_its_header(read, tmp_path, monkeypatch):
     assert read("camera_matrix: !!opencv-matrix\n  data: [700, 0, 320, 0, 700, 240, 0, 0, 1]").intrinsics.cy == 240
     path = write_opencv(tmp_path / "rig.yml", FULL)
@@ -199,6 +225,7 @@ def test_files_as_people_type_and_save_them(read, resave):
         (KITTI[:-20], "P_rect_03 needs 12"),
         ("", "has no camera"),
         ("fx: 700", "does not describe a stereo rig"),
+        ("fx: 700\nk1: -0.3\nbaseline: 0.1", "without distortion"),
         ("fx: 700\nbaseline: 0.1\ndoff: 31", "unknown key 'doff'. Did you mean doffs"),
         ("disparity offset: 31\nfx: 700\nbaseline: 0.1", "unknown key 'disparity offset'"),
         ("Q: 1 0 0 -320 0 1 0 -240 0 0 0 700 0 0 0.8 0\nunt: cm", "unknown key 'unt'"),
