@@ -8,7 +8,7 @@ from torch import Tensor
 from apdepth.speed.algebra import is_plain_inference
 from apdepth.speed.buffers import new_floats
 
-_ONEDNN_MULTIPLICATIONS = 10**7
+_ONEDNN_MULTIPLICATIONS = 5 * 10**6
 """A smaller product does not repay the cost of calling oneDNN."""
 _FEW_ROWS = 512
 

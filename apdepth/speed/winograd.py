@@ -21,6 +21,8 @@ BandStep = Callable[[int, slice, Tensor], object]
 _BAND_TILES, _BAND_VALUES = 100, 26_000
 """A band has at least this many tiles, and tiles times channels."""
 _WEIGHT_CHUNK = 3_000_000
+_ONEDNN_GROWTH = 5
+"""oneDNN multiplies one matrix at a call, so it needs larger bands and chunks to repay that."""
 
 # What the rest costs beside the products, in multiplications. Fitted on AVX2.
 _PER_INPUT, _PER_OUTPUT, _NARROWEST = 130, 105, 56
@@ -144,12 +146,14 @@ def convolve(
 
     tile_rows, columns = (math.ceil(scale * side / tile) for side in (height, width))
     # Each band reads all the weights again, and every thread needs its share of each step.
-    tiles = max(_BAND_TILES, _BAND_VALUES // inputs, outputs // 2) * min(math.ceil(torch.get_num_threads() / 4), 8)
+    growth = _ONEDNN_GROWTH if kernels.prefers_onednn() else 1
+    tiles = max(growth * _BAND_TILES, growth * _BAND_VALUES // inputs, outputs // 2)
+    tiles *= min(math.ceil(torch.get_num_threads() / 4), 8)
     rows = math.ceil(tile_rows / math.ceil(tile_rows / max(round(tiles / columns), 1)))
     band = _Band(matrices, rows, columns, inputs, outputs)
     # Weights that are used once are transformed in pieces that stay in the cache.
     is_reused = count > 1 or rows < tile_rows
-    step = outputs if is_reused else max(_WEIGHT_CHUNK // (len(matrices.weights) * inputs) // 16, 2) * 16
+    step = outputs if is_reused else max(growth**2 * _WEIGHT_CHUNK // (len(matrices.weights) * inputs) // 16, 2) * 16
     chunks = _weight_chunks(weight, matrices.weights, step)
     weights = [(channels, kernels.laid_out(chunk)) for channels, chunk in chunks] if is_reused else chunks
 
