@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from peft import LoraConfig
 from transformers import AutoConfig, AutoModel
 
-import apdepth
+import apdepth.stereo
 from apdepth.mono.building import tiny_pipeline
 from apdepth.speed import blocks, buffers, kernels, norms, winograd
 from apdepth.speed.blocks import TUNED_BLOCKS
