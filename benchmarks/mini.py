@@ -37,7 +37,7 @@ def main() -> None:
     options = parser.parse_args()
     device = resolve_device(options.device)
 
-    variants: dict[str, dict[str, bool]] = {"apdepth": {}, "plain": {"tuned": False}}
+    variants: dict[str, dict[str, Any]] = {"apdepth": {}, "plain": {"tuned": False}}
     if device.type == "cpu":
         variants["apdepth, int8"] = {"int8": True}
     rivals = {name: partial(depth, apdepth.load(device=device, **choices)) for name, choices in variants.items()}

@@ -42,7 +42,7 @@ def time_bundled(model: StereoModel, untuned: StereoModel, size: tuple[int, int]
         "mini": partial(disparity, model, *views, occlusion=True),
         "mini, untuned": partial(disparity, untuned, *views, occlusion=True),
         "mini, without the occlusion mask": partial(disparity, model, *views),
-        "mini, filled": lambda: predict_stereo(*views, model, fill=True).disparity,
+        "mini, filled": lambda: predict_stereo(views[0], views[1], model, fill=True).disparity,
         "OpenCV SGBM": lambda: sgbm_disparity(views[0], views[1]),
     }
     compare("Stereo, {}x{}".format(*size), jobs, model.device, repeats, peers=["mini, filled", "OpenCV SGBM"])
