@@ -74,12 +74,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         "--field_of_view", type=positive, metavar="DEGREES", help="across the longer side (default without EXIF: 60)"
     )
     camera.add_argument(
-        "--calib",
-        type=Path,
-        nargs="+",
-        action="extend",
-        metavar="FILE",
-        help="OpenCV, ROS, Kalibr or KITTI",
+        "--calib", type=Path, action="append", metavar="FILE", help="OpenCV, ROS, Kalibr or KITTI; repeat to merge"
     )
     return parser
 

@@ -12,13 +12,18 @@ if TYPE_CHECKING:
 _NAMES = ("depth_npy", "depth_bw", "depth_colored", "disparity", "control", "normals", "sky", "exr", "depth")
 
 
+def _output_name(text: str) -> str:
+    if text.lower() not in _NAMES:
+        raise argparse.ArgumentTypeError(f"{text} is none of {', '.join(_NAMES)}. Put inputs before --outputs")
+    return text.lower()
+
+
 def add_output_options(parser: argparse.ArgumentParser, default: tuple[str, ...] = ()) -> None:
     parser.add_argument(
         "--outputs",
         nargs="+",
         action="extend",
-        type=str.lower,
-        choices=_NAMES,
+        type=_output_name,
         metavar="NAME",
         help=f"the maps to write, each in its folder: {', '.join(_NAMES)} (default: {' '.join(default) or 'none'})",
     )

@@ -143,7 +143,7 @@ def test_a_surface_states_its_assumptions(arguments, tmp_path, monkeypatch, flag
     Image.new("RGB", (60, 40)).save("lens.jpg", exif=exif)
     (tmp_path / "camera.yml").write_text("camera_matrix:\n  data: [60, 0, 30, 0, 60, 20, 0, 0, 1]\n")
     arguments[1] = "lens.jpg"
-    assert main([*arguments, "--mesh", "PLY", *flags.split()]) == 0
+    assert main([arguments[0], *flags.split(), *arguments[1:], "--mesh", "PLY"]) == 0
     assert f"unknown scale and shift; field of view {camera}" in PlyData.read("out/mesh/lens_pred.ply").comments[-1]
 
 
