@@ -57,6 +57,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     meters.add_argument(
         "--sparse_depth_scale", metavar="UNITS", help="stored units per meter, or their name: 1000 or mm"
     )
+    meters.add_argument("--no_check", action="store_true", help="use even points that contradict the predicted shape")
     add_surface_options(parser).add_argument(
         "--depth_range",
         type=positive,
@@ -88,6 +89,7 @@ def _settings(options: argparse.Namespace) -> dict[str, Any]:
         "right_angles": not options.no_right_angles,
         "calibration": options.calib,
         "points_scale": options.sparse_depth_scale and parse_scale(options.sparse_depth_scale),
+        "check_points": not options.no_check,
         "depth_range": options.depth_range,
     }
 

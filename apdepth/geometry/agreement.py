@@ -6,7 +6,7 @@ import numpy as np
 
 from apdepth.errors import InputError
 from apdepth.io.orientation import upright_pixels, upright_size
-from apdepth.io.units import rank_correlation, require_not_inverse
+from apdepth.io.units import INVERSE_DEPTH, rank_correlation, seems_inverse
 
 _MAX_JUDGED = 2000
 _MAX_INDEPENDENT = 200  # Neighbors in a dense map repeat each other's evidence.
@@ -85,8 +85,8 @@ def _mistakes(points: np.ndarray, size: tuple[int, ...]) -> list[tuple[str, np.n
     ]
 
 
-def require_agreement(points: np.ndarray, disparity: np.ndarray, name: str) -> None:
-    """Refuse points that evidently do not describe the photo. `disparity` is its prediction, larger where nearer."""
+def disagreement(points: np.ndarray, disparity: np.ndarray) -> str | None:
+    """What is evidently wrong with the points of a photo. `disparity` is its prediction, larger where nearer."""
     points = _sample(points)
     meters, predicted = points[:, 2], disparity[pixels_of(points)]
     own = _agreement(points, disparity)
@@ -97,13 +97,12 @@ def require_agreement(points: np.ndarray, disparity: np.ndarray, name: str) -> N
     near, far = np.quantile(meters, [0.1, 0.9])
     has_depth_range = far > 1.3 * near  # The order of points on a facing wall is noise.
     if cause and has_depth_range and _is_evidently_better(best, own, len(points), margin=0.45):
-        raise InputError(f"{name} do not fit the photo, and it seems that {cause}. {_CONVENTION}")
-    if has_depth_range:
-        require_not_inverse(meters, -predicted, name, is_evident=_follows_disparity(meters, predicted))
+        return f"do not fit the photo, and it seems that {cause}. {_CONVENTION}"
+    if has_depth_range and (_follows_disparity(meters, predicted) or seems_inverse(meters, -predicted)):
+        return INVERSE_DEPTH
     if far > 2 * near and len(points) >= 50 and own < 0.1:
-        raise InputError(
-            f"{name} do not get farther where the photo does. Check that they belong to this photo and this camera."
-        )
+        return "do not get farther where the photo does. Check that they belong to this photo and this camera."
+    return None
 
 
 def _follows_disparity(meters: np.ndarray, disparity: np.ndarray) -> bool:

@@ -82,7 +82,12 @@ def complete_from_disparity(
 
 
 def complete_depth(
-    relative: ArrayLike, points: Any, image: Image.Image | np.ndarray | None = None, *, scale: float | str | None = None
+    relative: ArrayLike,
+    points: Any,
+    image: Image.Image | np.ndarray | None = None,
+    *,
+    scale: float | str | None = None,
+    check_points: bool = True,
 ) -> Completion:
     """Meters from a map whose shift is unknown as well. `DepthMap.with_points` needs fewer points.
 
@@ -91,6 +96,7 @@ def complete_depth(
         points: At least three rows of x (the column), y and depth, or a depth map. Some may be wrong.
         image: The photo, whose colors also mark edges.
         scale: The points' units per meter, or their unit's name. Without it they must be plausible as meters.
+        check_points: Refuse points that contradict the prediction, as swapped axes and inverse depth do.
 
     Example:
         ```python
@@ -99,7 +105,7 @@ def complete_depth(
         ```
     """
     relative = as_plane(np.asarray(relative, np.float32))
-    points = read_points(points, -relative, scale=scale)
+    points = read_points(points, -relative, scale=scale, check=check_points)
     sample = points[np.random.default_rng(0).choice(len(points), min(len(points), 5000), replace=False)]
     if (distinct := len(np.unique(np.transpose(pixels_of(sample)), axis=0))) < 3:
         raise InputError(f"too few points: {distinct} different pixels have a depth, and at least 3 must")
@@ -121,7 +127,7 @@ def fill_depth(relative: ArrayLike, depth: np.ndarray, image: Image.Image | np.n
     """
     if depth.shape != (size := as_plane(np.asarray(relative)).shape):
         raise InputError(f"the depth map has the shape {depth.shape}, and the prediction {size}")
-    completed = complete_depth(relative, points_of(depth), image, scale=1).depth
+    completed = complete_depth(relative, points_of(depth), image, scale=1, check_points=False).depth
     return np.where(is_measured(depth), depth, completed)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from apdepth.errors import InputError
-from apdepth.geometry.agreement import is_in_stored_order, require_agreement, require_inside, turned_points
+from apdepth.geometry.agreement import disagreement, is_in_stored_order, require_inside, turned_points
 from apdepth.geometry.scans import PosedCamera, visible_points
 from apdepth.io.arrays import as_array, as_plane
 from apdepth.io.maps import read_tagged_map, scaled_values
@@ -28,6 +28,7 @@ def read_points(
     scale: float | str | None = None,
     calibration: PosedCamera | None = None,
     orientation: int = 1,
+    check: bool = True,
 ) -> np.ndarray:
     """Nx3 x, y and meters on the upright photo. What is implausible, or does not fit the photo, is refused.
 
@@ -38,6 +39,7 @@ def read_points(
         scale: The stored units per meter, or the unit's name.
         calibration: For 3D points, with extrinsics, and fitted to the upright photo by `for_image`.
         orientation: The photo's EXIF orientation, which points in the sensor's order still need.
+        check: Refuse points that contradict `disparity`.
 
     Example:
         >>> read_points([(3, 1, 2500)], np.ones((4, 6)), scale="mm").tolist()
@@ -63,7 +65,11 @@ def read_points(
     if not len(points):
         raise InputError(f"{name} has no point with a depth above 0")
     require_inside(points, size, name)
-    require_agreement(points, disparity, f"the points of {name}")
+    if check and (doubt := disagreement(points, disparity)):
+        raise InputError(
+            f"the points of {name} {doubt} If they are right, the model has misjudged this photo "
+            "(--no_check uses them anyway; in Python, check_points=False)."
+        )
     return points.astype(np.float32)
 
 

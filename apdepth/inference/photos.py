@@ -1,5 +1,6 @@
 """`apdepth.predict`, in three stages that a caller may also run on different threads."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,11 +37,14 @@ class PhotoSettings:
     field_of_view: float | None = None
     right_angles: bool = True
     points_scale: float | str | None = None
+    check_points: bool = True
     depth_range: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
         if self.resample_method not in RESAMPLE_MODES:
             raise InputError(f"`resample_method` must be one of {list(RESAMPLE_MODES)}, not {self.resample_method!r}.")
+        if self.tiles < 1:
+            raise InputError(f"`tiles` must be at least 1, not {self.tiles}.")
         if self.tiles > 1 and self.ensemble_size > 1:
             raise InputError("choose tiles or an ensemble, not both")
         cameras = (self.camera, self.calibration, self.focal_length, self.field_of_view)
@@ -48,6 +52,11 @@ class PhotoSettings:
             raise InputError("give only one of a camera, a calibration, a focal length and a field of view")
         if self.camera is not None and not isinstance(self.camera, Intrinsics):
             raise InputError("`camera` takes `apdepth.Intrinsics`. Pass a file as `calibration`.")
+        if self.field_of_view is not None and 0 < self.field_of_view < math.pi:
+            raise InputError(
+                f"a field of view of {self.field_of_view:g} seems to be in radians. Give it in degrees, or for so long "
+                "a lens give the focal length in pixels."
+            )
         if self.depth_range and not 0 < self.depth_range[0] < self.depth_range[1]:
             raise InputError("a depth range is the near distance and then the far one")
         self.calibration_for(None)  # A bad file is reported once, and not for each photo.
@@ -73,7 +82,9 @@ class PhotoSettings:
             return Intrinsics.centered(self.focal_length, size), "given"
         if self.field_of_view is not None:
             return Intrinsics.from_field_of_view(self.field_of_view, size), "given"
-        if self.camera is None and photo.focal_length:
+        if self.camera is not None:
+            require_plausible_focal_length(min(self.camera.fx, self.camera.fy), "the camera's focal length", size)
+        elif photo.focal_length:
             return Intrinsics.centered(photo.focal_length, size), "from EXIF"
         return self.camera, "given"
 
@@ -146,7 +157,9 @@ class PhotoPredictor:
             uncertainty=enlarged[1] if len(enlarged) > 1 else None,
             has_true_shape=self.pipeline.has_true_zero and not settings.depth_range,
         )
-        return result if points is None else result.with_points(points, settings.points_scale, photo.calibration)
+        if points is None:
+            return result
+        return result.with_points(points, settings.points_scale, photo.calibration, settings.check_points)
 
 
 @overload
@@ -167,6 +180,7 @@ def predict(
 
     Keyword Args:
         points_scale: Stored units per meter, or the name of the points' unit.
+        check_points: Whether points that contradict the predicted shape are refused.
         camera, calibration, focal_length, field_of_view: At most one of: `Intrinsics` of the upright photo; what
             `read_calibration` takes; pixels; degrees across the longer side. By default EXIF's, or else 60 degrees.
         right_angles: Whether a camera that is given may serve to square the corners of a room.

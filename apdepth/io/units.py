@@ -27,6 +27,10 @@ _UNSTATED_METERS = (0.05, 80)
 _WHOLE_CENTIMETERS = 30
 _HOLE_OF_16_BITS = np.float32(65535)  # It stays a hole when a map is converted to a wider type.
 _ENOUGH_TO_JUDGE = 2000
+INVERSE_DEPTH = (
+    "get smaller where the photo gets farther, so they seem to be inverse depth or disparity. Give depth, and not "
+    "disparity: 1 / value, or focal length * baseline / disparity."
+)
 
 
 def units_per_meter(word: str) -> float | None:
@@ -109,6 +113,8 @@ def require_plausible_points(meters: np.ndarray, name: str, scale: float | None)
     require_plausible_depth(meters, name, remedy, unit_is_stated=False)
     if (typical_value(meters) or 0) >= _WHOLE_CENTIMETERS and not (meters % 1).any():
         raise InputError(f"{name} has only whole numbers and no unit, so they may be centimeters or meters. {remedy}")
+    if len(meters) >= 10 and meters.min() < 0.1 and 0.8 < meters.max() <= 1:
+        raise InputError(f"{name} spans 0..1 with no unit, as relative depth does. Give measured distances. {remedy}")
 
 
 def require_plausible_focal_length(pixels: float, name: str, size: tuple[int, ...] | None = None) -> None:
@@ -146,15 +152,16 @@ def rank_correlation(first: ArrayLike, second: ArrayLike) -> float:
     return float(np.corrcoef(ranks[0], ranks[1])[0, 1])
 
 
-def require_not_inverse(measured: ArrayLike, predicted_depth: ArrayLike, name: str, is_evident: bool = False) -> None:
-    """Refuse values that fall where the predicted depth of the same pixels rises, or whose fault `is_evident`."""
+def seems_inverse(measured: ArrayLike, predicted_depth: ArrayLike) -> bool:
+    """Whether values fall where the predicted depth of the same pixels rises."""
     # Chance gives n unrelated values a correlation of about 1 / sqrt(n - 1).
     by_chance = 2.5 / math.sqrt(max(np.size(measured) - 1, 1))
-    if is_evident or rank_correlation(measured, predicted_depth) < -max(0.5, by_chance):
-        raise InputError(
-            f"{name}: the values get smaller where the photo gets farther, so they seem to be inverse depth or "
-            "disparity. Give depth, and not disparity: 1 / value, or focal length * baseline / disparity."
-        )
+    return rank_correlation(measured, predicted_depth) < -max(0.5, by_chance)
+
+
+def require_not_inverse(measured: ArrayLike, predicted_depth: ArrayLike, name: str) -> None:
+    if seems_inverse(measured, predicted_depth):
+        raise InputError(f"{name}: the values {INVERSE_DEPTH}")
 
 
 def depth_range(meters: ArrayLike) -> tuple[float, float]:

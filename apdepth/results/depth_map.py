@@ -134,7 +134,9 @@ class DepthMap:
             self._relative = np.where(self.depth > 0, scaled.clip(0, 1), 1)
         return self._relative
 
-    def with_points(self, points: Any, scale: float | str | None = None, calibration: Any = None) -> "DepthMap":
+    def with_points(
+        self, points: Any, scale: float | str | None = None, calibration: Any = None, check_points: bool = True
+    ) -> "DepthMap":
         """The same scene in meters. One measured distance is enough, and more refine the shape. No model runs.
 
         Args:
@@ -142,6 +144,7 @@ class DepthMap:
                 the place of earlier ones.
             scale: Stored units per meter, or the unit's name.
             calibration: For 3D points, with the extrinsics from their scanner: what `read_calibration` takes.
+            check_points: Refuse points that contradict the predicted shape, as swapped axes and inverse depth do.
         """
         # SciPy's spatial module is slow to import.
         from apdepth.geometry.completion import complete_depth, complete_from_disparity
@@ -151,12 +154,12 @@ class DepthMap:
         if calibration is not None:
             calibration = read_calibration(calibration).for_image(self.shape[::-1], self.orientation)
         points = read_points(
-            points, start.disparity, scale=scale, calibration=calibration, orientation=self.orientation
+            points, start.disparity, scale=scale, calibration=calibration, orientation=self.orientation, check=check_points
         )
         if start.has_true_shape:
             completion = complete_from_disparity(start.disparity, points, self.image)
         else:
-            completion = complete_depth(start.relative, points, self.image, scale=1)
+            completion = complete_depth(start.relative, points, self.image, scale=1, check_points=False)
         kept = ("relative", "uncertainty", "camera_source", "orientation", "time", "shot")
         fields = {name: getattr(start, name) for name in kept}
         sky = np.isinf(completion.depth) & start.sky

@@ -54,6 +54,14 @@ def test_outputs_are_those_named_and_equal_python(model):
         assert Path(copy).read_bytes() == content
 
 
+def test_right_points_that_contradict_the_model_have_a_way_on(capsys):
+    np.save("hung.npy", truth := np.where(GROUND, 10 - METERS, 0))  # A picture of a street hangs askew on a wall.
+    assert predict("card1 --sparse_depth hung.npy") == 1
+    assert "--no_check" in capsys.readouterr().err
+    assert predict("card1 --sparse_depth hung.npy --no_check") == 0
+    assert np.median(np.abs(np.load("out/depth_m/a_pred.npy") - truth)[GROUND]) < 0.05
+
+
 def test_meters_report_their_range(capsys):
     assert predict("card1 --sparse_depth points.csv") == 0
     assert re.search(r"2\.0\d? to 7\.\d+ m", capsys.readouterr().out)

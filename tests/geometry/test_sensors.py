@@ -48,6 +48,7 @@ def test_rows_in_any_container(tmp_path):
         (POINTS ** [1, 1, -1], "inverse depth"),
         ([(35, 40, 1 / 2), (100, 0, 1 / 9)], "inverse depth"),
         (1 / TRUTH, "inverse depth"),
+        ((TRUTH - TRUTH.min() + 0.1) / 7.1, "relative depth"),
         (TRUTH * 100, "State its unit"),
         (MILLIMETERS, "integers"),
         (TRUTH[:, :96], "same proportions"),

@@ -90,6 +90,9 @@ def test_tiles_that_add_nothing_say_so(model):
     [
         ({"focal_length": 4.2}, "focal length"),
         ({"focal_length": 100, "field_of_view": 50}, "only one"),
+        ({"camera": apdepth.Intrinsics(0.9, 1.2, 0.5, 0.5)}, "focal length"),
+        ({"field_of_view": 1.05}, "radians"),
+        ({"tiles": 0}, "at least 1"),
         ({"tiles": 2, "ensemble_size": 2}, "not both"),
         ({"points_scale": 1000}, "no points"),
         ({"depth_range": (4, 1)}, "near distance"),
