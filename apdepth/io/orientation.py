@@ -74,8 +74,8 @@ def turn_like_photo(values: np.ndarray, photo: np.ndarray, orientation: int, nam
         return turned if turned.shape == photo.shape[:2] else values
     if np.array_equal(turned, values):
         return values
-    outlines = _outlines(np.asarray(Image.fromarray(photo).convert("L"), np.float32))
-    as_it_is, once_turned = (float(np.mean(outlines * _outlines(_filled(one)))) for one in (values, turned))
+    gray = np.asarray(Image.fromarray(photo).convert("L"))
+    as_it_is, once_turned = (shared_outlines(gray, _filled(one)) for one in (values, turned))
     if abs(as_it_is - once_turned) < 0.05:
         raise InputError(
             f"{name} has no EXIF orientation and its photo has {orientation}, so it is unclear which way up the map "
@@ -95,8 +95,13 @@ def _filled(values: np.ndarray) -> np.ndarray:
     return np.log(np.where(holes, 1, values)[tuple(nearest)], dtype=np.float32)
 
 
+def shared_outlines(first: np.ndarray, second: np.ndarray) -> float:
+    """How well the edges of two maps of any sizes coincide: 1 for the same map, and about 0 for unrelated ones."""
+    return float(np.mean(_outlines(first) * _outlines(second)))
+
+
 def _outlines(values: np.ndarray) -> np.ndarray:
     """The strength of a thumbnail's edges, with a mean of 0 and a spread of 1."""
-    small = np.asarray(Image.fromarray(values).resize(_THUMBNAIL, Image.Resampling.BOX))
+    small = np.asarray(Image.fromarray(values.astype(np.float32)).resize(_THUMBNAIL, Image.Resampling.BOX))
     strength = np.sqrt(np.hypot(*np.gradient(small)))
     return (strength - strength.mean()) / (strength.std() or 1)

@@ -154,7 +154,12 @@ class DepthMap:
         if calibration is not None:
             calibration = read_calibration(calibration).for_image(self.shape[::-1], self.orientation)
         points = read_points(
-            points, start.disparity, scale=scale, calibration=calibration, orientation=self.orientation, check=check_points
+            points,
+            start.disparity,
+            scale=scale,
+            calibration=calibration,
+            orientation=self.orientation,
+            check=check_points,
         )
         if start.has_true_shape:
             completion = complete_from_disparity(start.disparity, points, self.image)

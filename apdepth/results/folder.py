@@ -5,6 +5,7 @@ No step lists the folder or reads another result's record, so the cost of a resu
 """
 
 import json
+import logging
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,7 +21,7 @@ from apdepth import __version__
 from apdepth.io.atomic import explaining_full_disk
 from apdepth.io.pairing import folded_name
 from apdepth.results.folder_identity import content_digest, describe, file_digest, relative_place
-from apdepth.results.folder_unrecorded import PARTIAL_NAME, UNRECORDED_FILES
+from apdepth.results.folder_unrecorded import PARTIAL_NAME, UNRECORDED_FILES, shows_another_scene
 
 FORMAT_VERSION = 1
 LEGEND_FILE = "apdepth_outputs.json"
@@ -119,6 +120,14 @@ class OutputFolder:
             stack.callback(_remove, scratch)
             scratch.mkdir()
             yield scratch
+
+    def _set_aside(self, path: Path) -> None:
+        kept = self.records / "replaced"
+        if not kept.exists():
+            logging.getLogger(__name__).warning("Results of apdepth 0.2 move to %s as they are made again.", kept)
+        target = kept / path.relative_to(self.path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(path, target)
 
     def _remove_leftovers(self) -> None:
         if not self.records.exists():
@@ -235,10 +244,21 @@ class Entry:
                 raise FileExistsError(f"{target} {cause}. {_ADVICE}")
         return own
 
+    def _require_same_scene(self, unrecorded: Iterable[Path], staged: Path) -> None:
+        for path in unrecorded:
+            if path.suffix == ".npy" and (new := staged / path.relative_to(self.folder.path)).exists():
+                if shows_another_scene(path, new):
+                    raise FileExistsError(f"{path} seems to be the result of another input of the same name. {_ADVICE}")
+                return
+
     def _commit(self, staged: Path, files: list[dict[str, Any]]) -> None:
         root = self.folder.path
         targets = [root / file["path"] for file in files]
         earlier = self._replaceable_files(targets, trust_times=False)
+        # Nothing says for sure that a result of apdepth 0.2 is of this input, so it is never deleted unasked.
+        is_doubtful = self._record() is None and not self.folder.overwrite and self.folder.kind != "legend"
+        if is_doubtful:
+            self._require_same_scene(earlier, staged)
 
         # All that needs room on the disk comes before anything is removed.
         record = {"format_version": FORMAT_VERSION, **self.origin, "place": self.place}
@@ -250,6 +270,8 @@ class Entry:
 
         # A run that is killed from here on leaves part of one result, never a mixture, and a record that claims both.
         unfinished.replace(self._record_path)
+        for path in earlier if is_doubtful else ():
+            self.folder._set_aside(path)
         for path in (*earlier, *targets):
             path.unlink(missing_ok=True)
         for file, target in zip(files, targets, strict=True):

@@ -12,12 +12,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from apdepth.io.orientation import shared_outlines
 from apdepth.io.photo_search import is_result
 
 PARTIAL_NAME = re.compile(r"\.partial-[0-9a-f]{32}(\.\w+)?")
 _SURFACE_NOTE = re.compile(rb'(comment |"depth": ?")(metres|relative depth, assumed)')
 _COPYING_SECONDS = 1
 """A copy of a folder has its files in another order."""
+_SAME_SCENE = 0.45
+"""Two models' maps of one photo share 0.7 or more of their outlines, and those of two photos under 0.4."""
 
 
 def _says(path: Path, words: re.Pattern[bytes] | bytes) -> bool:
@@ -38,6 +41,12 @@ def _map(path: Path) -> np.ndarray:
     except (OSError, ValueError, EOFError):
         return np.empty(0)
     return values if getattr(values, "dtype", None) == np.float32 else np.empty(0)
+
+
+def shows_another_scene(earlier: Path, later: Path) -> bool:
+    """Whether two versions of a result's file are arrays that evidently come from different inputs."""
+    first, second = _map(earlier), _map(later)
+    return first.ndim == second.ndim == 2 and shared_outlines(first, second) < _SAME_SCENE
 
 
 def _maps_and_pictures(pictures: list[Path], main: Path, scale: int, others: list[Path]) -> list[Path]:

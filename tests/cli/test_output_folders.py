@@ -96,12 +96,16 @@ def test_results_beside_the_photos_are_not_taken_for_photos(models):
         assert sorted(contents(Path(folder, "depth_npy"))) == ["a_pred.npy", "b_pred.npy"]
 
 
-def test_the_commands_of_0_2_run_again_into_its_folder(models):
+def test_a_folder_of_0_2_takes_its_own_inputs_again_and_no_others():
     zipfile.ZipFile(FIXTURE).extractall()
+    before = contents(Path("old"))
+    shutil.copy("in/left.png", "coffee.png")
+    assert run("predict coffee.png", "old") == 1
+    assert contents(Path("old")) == before
     for command in (
-        f"predict in/coffee.png --model {models}/0 --skip_existing",
-        f"stereo in/left.png in/right.png --no_check --model {models}/stereo_0 {RIG}",
-        f"video in/frames --model {models}/0 --save_depth",
+        "predict in/coffee.png --skip_existing",
+        f"stereo in/left.png in/right.png --no_check {RIG}",
+        "video in/frames --save_depth",
     ):
         assert run(command, "old") == run(command, "fresh") == 0
     assert contents(Path("old")) == contents(Path("fresh"))

@@ -254,12 +254,15 @@ def replace_old_results(old):
             put(scratch / file, b"new")
 
 
-def test_results_of_0_2_are_replaced_whole(old):
+def test_results_of_0_2_are_replaced_whole_and_kept_aside(old):
+    before = contents(old)
     put(old / f".partial-{'0' * 32}/000000.npy", b"of a killed run")
     replace_old_results(old)
     OutputFolder(old, "predict").write_legend({"a": "b"})
     legend = {"apdepth_outputs.json": b'{\n  "a": "b"\n}\n'.replace(b"\n", os.linesep.encode())}
     assert contents(old) == {file: b"new" for *_, file in OLD_RESULTS} | legend
+    assert before.pop("apdepth_outputs.json")
+    assert contents((old / ".apdepth/replaced").rename(old / "kept")) == before
 
 
 def test_files_of_the_user_among_results_of_0_2_stay(old):
