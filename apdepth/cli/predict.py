@@ -122,7 +122,7 @@ def run(options: argparse.Namespace) -> int:
         tqdm.write(f"apdepth: error: {place}{message}", file=sys.stderr)
 
     Image.MAX_IMAGE_PIXELS = None  # `read_image` has its own limit, which admits a 200-megapixel phone.
-    photos, problems = find_photos(options.inputs)
+    photos, problems = find_photos(options.inputs, ignored_folders=filter(None, [options.sparse_depth]))
     if not photos:
         raise InputError("; ".join(problems))
     PhotoSettings(**settings).check(options.sparse_depth, options.batch_size)  # Before a model is downloaded.

@@ -16,9 +16,10 @@ from apdepth.io.point_tables import read_point_table
 from apdepth.io.roots import NamedBytes
 from apdepth.io.scans import SCAN_SUFFIXES, read_scan
 from apdepth.io.sparse_depth import MAP_SUFFIXES, TABLE_SUFFIXES, points_of
-from apdepth.io.units import is_measured, parse_scale, require_plausible_points
+from apdepth.io.units import is_measured, parse_scale, require_plausible_points, typical_value
 
 _MAX_POINT_COLUMNS = 9  # x, y and z, with a normal and a color. An array that is wider is a map.
+_MARKER_RATIO = 100  # A renderer or a driver marks a miss with one huge depth, such as 9999 or 1e10.
 
 
 def read_points(
@@ -62,6 +63,7 @@ def read_points(
         turned = turned_points(points, size, orientation)
         if orientation != 1 and is_in_stored_order(points, turned, disparity):
             points = turned
+    points = points[is_measured(points[:, 2].astype(np.float32))]
     if not len(points):
         raise InputError(f"{name} has no point with a depth above 0")
     require_inside(points, size, name)
@@ -79,7 +81,7 @@ def _load(source: Any, scale: float | None, name: str) -> tuple[str, np.ndarray]
         return "table", read_point_table(NamedBytes(source.to_csv(index=False).encode(), name), scale)
     if not isinstance(source, str | PathLike):
         try:
-            return "array", as_array(source)
+            return "array", source.filled(0) if np.ma.isMaskedArray(source) else as_array(source)
         except ValueError as error:
             raise InputError(f"points must be Nx3 numbers (x, y, depth): {error}") from error
     path = Path(source)
@@ -136,6 +138,9 @@ def _from_map(
 ) -> np.ndarray:
     size = disparity.shape
     points = points_of(scaled_values(values, scale, name, "the points' scale (--sparse_depth_scale)"))
+    farthest = points[:, 2].max(initial=0)
+    if farthest > _MARKER_RATIO * (typical_value(points[:, 2]) or 0):
+        points = points[points[:, 2] < farthest]
     require_plausible_points(points[:, 2], name, scale)
     as_given = turned = None
     if _has_shape(values.shape, size):

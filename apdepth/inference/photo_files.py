@@ -74,7 +74,8 @@ def predict_files(
         ```
     """
     given = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
-    photos, problems = find_photos(Path(path) for path in given if not isinstance(path, Photo))
+    paths = [Path(path) for path in given if not isinstance(path, Photo)]
+    photos, problems = find_photos(paths, ignored_folders=[] if points is None else [Path(points)])
     if problems:
         raise InputError("; ".join(problems))
     photos += [photo for photo in given if isinstance(photo, Photo)]

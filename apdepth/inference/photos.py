@@ -43,8 +43,6 @@ class PhotoSettings:
     def __post_init__(self) -> None:
         if self.resample_method not in RESAMPLE_MODES:
             raise InputError(f"`resample_method` must be one of {list(RESAMPLE_MODES)}, not {self.resample_method!r}.")
-        if self.tiles < 1:
-            raise InputError(f"`tiles` must be at least 1, not {self.tiles}.")
         if self.tiles > 1 and self.ensemble_size > 1:
             raise InputError("choose tiles or an ensemble, not both")
         cameras = (self.camera, self.calibration, self.focal_length, self.field_of_view)

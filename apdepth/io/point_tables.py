@@ -15,13 +15,17 @@ from apdepth.io.units import is_measured, require_plausible_points, split_unit, 
 MAX_TABLE_BYTES = 100_000_000
 _SEPARATORS = "\t;|,"
 # Each role's names, the surest first: a table with u, v, x, y and z has its pixels in u and v.
-_X_NAMES = ("u", "col", "column", "cols", "columns", "x")
-_Y_NAMES = ("v", "row", "rows", "y")
+_X_NAMES = ("u", "col", "column", "cols", "columns", "x", "px")
+_Y_NAMES = ("v", "row", "rows", "y", "py")
 _DEPTH_NAMES = ("depth", "depths", "z", "distance", "dist", "range", "d")
 _HARMLESS_WORDS = {"measured", "true", "gt", "lidar", "sensor", "laser", "metric", "value", "point"}
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "inf", "-", "--", "?"}
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average", "median"}
-_UNIT_IN_TITLE = re.compile(r"\b(?:units?|depths?|distances?|values)(?: are| is)?(?: in\b)?\W+([a-z]+)", re.IGNORECASE)
+_UNIT_IN_TITLE = re.compile(
+    r"(?:units?|depths?|distances?|values)(?: are| is)?(?: in\b)?\W+([a-z]+)"  # depth_unit: mm
+    r"|(?:\bin |[(\[])(?!yard\b)([a-z]+)\s*(?:[)\],;]|\.?$)"  # measured in feet, or: survey (ft)
+)
+_OTHER_LENGTHS = re.compile(r"(focal|lens|baseline|size|pitch|width|height)[^,;]*")
 _THREE_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[.,'\u2019\s])\d{3}(?:(?P=mark)\d{3})*(?:(?!(?P=mark))[.,]\d+)?")
 
@@ -117,7 +121,7 @@ def _rows(lines: list[str], separator: str, name: str) -> list[_Row]:
             continue
         where = f"{name}, line {number}"
         try:
-            cells = _cells(line, separator)
+            cells = _cells(line.partition(" # ")[0] if line[0].isdigit() else line, separator)
         except csv.Error as error:
             raise InputError(f"{where}: {error}") from error
         is_comment = line.lstrip(' "').startswith(("#", "%", "//"))
@@ -125,13 +129,13 @@ def _rows(lines: list[str], separator: str, name: str) -> list[_Row]:
         may_be_point = sum(is_number) >= 3 or is_number[:2] == [True, True]
 
         if sum(is_number) < 2 and (header := _header(line, separator, where)):
-            layout = header
+            layout, remark = header, line.partition(" # ")[2]
+            title_scale = _scale_in_title(remark) or (header.scale if is_comment else None) or title_scale
         elif layout is None and cells in (["0", "1", "2"], ["", "0", "1", "2"]):  # pandas numbers unnamed columns.
             layout = _Layout(len(cells) - 3, len(cells) - 2, len(cells) - 1, len(cells))
         elif is_comment or (layout is None and not may_be_point):
             titles.append((number, line))
-            if stated := _UNIT_IN_TITLE.search(line):
-                title_scale = units_per_meter(stated[1]) or title_scale
+            title_scale = _scale_in_title(line) or title_scale
         else:
             if layout is None:
                 for title_number, title in titles:
@@ -139,12 +143,19 @@ def _rows(lines: list[str], separator: str, name: str) -> list[_Row]:
                 layout = _Layout()
             if row := _row(cells, layout, title_scale, number, where):
                 rows.append(row)
+    if title_scale and not any(row.scale for row in rows):  # The note stands below the table.
+        return [row._replace(scale=title_scale) for row in rows]
     return rows
 
 
+def _scale_in_title(line: str) -> float | None:
+    found = _UNIT_IN_TITLE.findall(_OTHER_LENGTHS.sub("", line.lower()).strip())
+    return next(filter(None, (units_per_meter("".join(groups)) for groups in found)), None)
+
+
 def _words(cell: str) -> list[str]:
-    """`depthMM`, `depth_mm` and `Depth (mm)` are the same two words."""
-    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower())
+    """`depthMM`, `depth_mm` and `Depth (mm)` are the same two words. A micrometer must not pass for a meter."""
+    return re.findall(r"[a-z\u00b5\u03bc]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower())
 
 
 def _column(words: list[list[str]], names: tuple[str, ...]) -> int | None:
@@ -161,7 +172,7 @@ def _is_depth(words: list[str]) -> bool:
 
 def _header(line: str, separator: str, where: str) -> _Layout | None:
     """The layout that a line names. `np.savetxt` puts it in a comment, parted as its author typed it."""
-    line = re.sub(r"^[#%/ ]+(columns?:)?", "", line, flags=re.IGNORECASE)
+    line = re.sub(r"^[#%/ ]+(columns?:)?", "", line, flags=re.IGNORECASE).partition(" # ")[0]
     for mark in dict.fromkeys(separator + _SEPARATORS + " "):
         cells = _cells(line, mark)
         words = [_words(cell) for cell in cells]
@@ -186,10 +197,11 @@ def _scale_in(words: list[str]) -> float | None:
 
 def _refuse_unknown_header(line: str, separator: str, where: str) -> None:
     """A line above the points may be a title, but not a header that could mean another order or quantity."""
-    words = set(_words(line))
-    names_axes = words & set(_X_NAMES) and words & set(_Y_NAMES)
+    words = _words(line)
+    names_axes = set(words) & set(_X_NAMES) and set(words) & set(_Y_NAMES)
+    has_letters = len(words) >= 3 and len(words[0]) == len(words[1]) == 1 and words[2] in _DEPTH_NAMES  # i j depth
     has_columns = separator != " " and sum(map(bool, _cells(line, separator))) >= 3
-    if names_axes or (has_columns and not re.search(r"\w \w+ \w", line)):
+    if names_axes or has_letters or (has_columns and not re.search(r"\w \w+ \w", line)):
         raise InputError(
             f"{where}: the header must name x, y and depth once each, as x,y,depth_mm does, with depth in m, cm, mm, "
             f"ft or in. It is {line.strip()[:80]!r}."

@@ -25,7 +25,8 @@ _STATED_METERS = (0.01, 1000)
 # With no unit given, a median of 80 or more is likelier a room in centimeters than a landscape.
 _UNSTATED_METERS = (0.05, 80)
 _WHOLE_CENTIMETERS = 30
-_HOLE_OF_16_BITS = np.float32(65535)  # It stays a hole when a map is converted to a wider type.
+# The largest value of 16 bits stays a hole when a map is converted to a wider type, or from millimeters to meters.
+_HOLE, _HOLE_IN_METERS = np.float32(65535), 65.535
 _ENOUGH_TO_JUDGE = 2000
 INVERSE_DEPTH = (
     "get smaller where the photo gets farther, so they seem to be inverse depth or disparity. Give depth, and not "
@@ -80,7 +81,7 @@ def to_meters(value: str | float, name: str, unit: str | None = None, default: s
 def is_measured(values: np.ndarray) -> np.ndarray:
     """Where there is a measurement: 0, negative values, NaN, infinity and an integer type's largest mark holes."""
     limit = np.iinfo(values.dtype).max if values.dtype.kind in "ui" else np.inf
-    return (values > 0) & (values < limit) & (values != _HOLE_OF_16_BITS)
+    return (values > 0) & (values < limit) & (values != _HOLE) & (values != _HOLE_IN_METERS)
 
 
 def _thinned(values: np.ndarray, count: int = _ENOUGH_TO_JUDGE) -> np.ndarray:

@@ -62,7 +62,7 @@ def results_in(folder):
     return {name: content for name, content in contents(Path(folder)).items() if name != LEGEND_FILE}
 
 
-@pytest.mark.parametrize("seed", [1, 4])
+@pytest.mark.parametrize("seed", [1, pytest.param(4, marks=pytest.mark.slow)])
 def test_any_sequence_of_commands_leaves_fresh_results_and_foreign_files_intact(models, seed):
     rng, results, owners, foreign = random.Random(seed), {}, {}, {}
     for number, card in enumerate(("card1", "card2")):

@@ -163,6 +163,19 @@ def test_help_does_not_import_torch():
     assert b"--output_dir" in subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
 
 
+def test_each_process_takes_its_share(arguments, photos, tmp_path, free_port, monkeypatch, capsys):
+    group = {"LOCAL_RANK": 0, "RANK": 0, "WORLD_SIZE": 1, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port}
+    for name, value in group.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr("torch.distributed.get_world_size", lambda: 2)
+    for rank in range(2):
+        monkeypatch.setattr("torch.distributed.get_rank", lambda rank=rank: rank)
+        assert main(arguments) == 0
+        assert "2 written" in capsys.readouterr().out
+    assert_equals_python(photos, tmp_path / "out")
+
+
+@pytest.mark.slow
 def test_two_processes_share_the_photos(arguments, photos, tmp_path, free_port):
     launch = f"launch --multi_gpu --num_processes 2 --main_process_ip 127.0.0.1 --main_process_port {free_port}"
     command = [sys.executable, "-m", "accelerate.commands.accelerate_cli", *launch.split(), "-m", "apdepth", *arguments]

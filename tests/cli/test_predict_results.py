@@ -62,6 +62,13 @@ def test_right_points_that_contradict_the_model_have_a_way_on(capsys):
     assert np.median(np.abs(np.load("out/depth_m/a_pred.npy") - truth)[GROUND]) < 0.05
 
 
+def test_depth_maps_in_a_subfolder_of_the_photos_are_no_photos():
+    Path("card1/depth").mkdir()
+    Image.fromarray(np.where(GROUND, 1000 * METERS, 0).astype(np.uint16)).save("card1/depth/a.png")
+    assert predict("card1 --sparse_depth card1/depth --sparse_depth_scale mm --outputs depth_npy") == 0
+    assert [path.name for path in Path("out/depth_npy").iterdir()] == ["a_pred.npy"]
+
+
 def test_meters_report_their_range(capsys):
     assert predict("card1 --sparse_depth points.csv") == 0
     assert re.search(r"2\.0\d? to 7\.\d+ m", capsys.readouterr().out)

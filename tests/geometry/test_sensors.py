@@ -66,6 +66,13 @@ def test_what_is_implausible_is_refused(source, message):
         read_points(source, DISPARITY)
 
 
+@pytest.mark.parametrize("marker", [65.535, 9999, 65504, 1e10, np.finfo(np.float32).max, np.ma.masked])
+def test_what_marks_a_miss_in_a_float_map_is_a_hole(marker):
+    depth = np.ma.array(TRUTH, copy=True)
+    depth[:10] = marker
+    assert_array_equal(read_points(depth, DISPARITY), points_of(TRUTH * (ROWS >= 10)))
+
+
 def test_a_phone_s_small_map_with_holes(tmp_path):
     small = MILLIMETERS[2::4, 2::4].copy()
     small[15:18, 20:24] = 65535
