@@ -14,6 +14,7 @@ from apdepth.errors import InputError
 from apdepth.hub.devices import resolve_device, resolve_dtype
 from apdepth.hub.repository import Repository, read_tensors
 from apdepth.model_names import WEIGHTS, find_named
+from apdepth.mono.checkpoints import has_exact_record, require_own_base
 from apdepth.mono.digests import PRIOR_DIGEST_FILE, has_digest
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
 from apdepth.mono.prior_scaling import has_true_zero, size_name
@@ -66,7 +67,12 @@ def load(
     if int8 and (device.type, weight_dtype) != ("cpu", torch.float32):
         raise InputError("`int8` works on the CPU in float32 only.")
     repository = Repository("mini" if model is None else model, revision, token, cache_dir, local_files_only)
-    pipeline = _load_any(repository, prior, base, weight_dtype)
+    if prior is not None and not find_named(model) and has_exact_record(repository):
+        pipeline = load_unchecked(repository, prior, base)
+        require_own_base(pipeline, repository)
+        pipeline.to(weight_dtype)
+    else:
+        pipeline = load_unchecked(repository, prior, base, weight_dtype)
     if tuned:
         tune_pipeline(pipeline, dtype is None, device)
     else:
@@ -78,9 +84,13 @@ def load(
     return pipeline
 
 
-def _load_any(
-    repository: Repository, prior: PriorSource | None, base: str | Path | None, dtype: torch.dtype
+def load_unchecked(
+    repository: Repository,
+    prior: PriorSource | None,
+    base: str | Path | None = None,
+    dtype: torch.dtype = torch.float32,
 ) -> ApDepthPipeline:
+    """On the CPU and not optimized. A checkpoint of format 1 takes any prior."""
     settings = repository
     if named := find_named(repository.location):
         repository = replace(repository, location=named.location)

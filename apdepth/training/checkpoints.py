@@ -13,9 +13,10 @@ from safetensors.torch import save_file
 from apdepth.errors import InputError
 from apdepth.hub.repository import read_tensors
 from apdepth.io.atomic import atomic_folder
+from apdepth.mono.checkpoints import STATE_FILE
 
 FORMAT_VERSION = 2
-STATE_FILE, OPTIMIZER_FILE = "training_state.json", "optimizer.safetensors"
+OPTIMIZER_FILE = "optimizer.safetensors"
 
 
 def list_checkpoints(output_dir: Path) -> dict[int, Path]:

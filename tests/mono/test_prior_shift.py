@@ -11,9 +11,9 @@ import apdepth
 from apdepth import ApDepthPipeline
 from apdepth.data import load_depth_dataset
 from apdepth.mono.building import tiny_pipeline
+from apdepth.mono.checkpoints import save_without_prior
 from apdepth.mono.prior_scaling import disparity_to_depth
 from apdepth.mono.prior_shift import remove_shift
-from apdepth.mono.publishing import save_without_prior
 from benchmarks.prior_shift import measure
 
 

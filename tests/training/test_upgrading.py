@@ -76,6 +76,13 @@ def test_a_run_of_the_old_mini_is_refused_until_it_is_upgraded(renamed, run):
     assert_same_update(weights(resume("whole"), ["unet"]), weights(renamed / run, ["unet"]), start)
 
 
+def test_a_checkpoint_loads_with_its_own_prior_alone(renamed):
+    with pytest.raises(apdepth.InputError, match="other frozen weights"):
+        apdepth.load("full/checkpoint-1", "new/prior")
+    pipeline = apdepth.load("full/checkpoint-1", "base/prior", dtype="float16")
+    assert {network.dtype for network in pipeline.components.values()} == {torch.float16}
+
+
 def test_a_lora_in_its_runs_folder_is_joined_to_the_base_on_record(old):
     assert main(["upgrade", f"lora/checkpoint-1/{LORA_FILE}", "--output_dir", "whole"]) == 0
     assert not changed(weights(Path("whole"), ["prior"]), weights(old / "base", ["prior"]))

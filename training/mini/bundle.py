@@ -12,9 +12,9 @@ from apdepth.cli.errors import plain_errors
 from apdepth.errors import InputError
 from apdepth.hub.repository import read_tensors
 from apdepth.io.atomic import atomic_folder, staged_files
+from apdepth.mono.checkpoints import save_without_prior
 from apdepth.mono.loading import load
 from apdepth.mono.priors import HEAD_FILE, LORA_DOWN, LORA_UP, pinned_backbone
-from apdepth.mono.publishing import save_without_prior
 
 
 def head_tensors(prior: DepthAnythingForDepthEstimation) -> dict[str, torch.Tensor]:

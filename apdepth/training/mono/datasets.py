@@ -13,8 +13,8 @@ from tqdm.auto import tqdm
 from apdepth.data import load_depth_dataset
 from apdepth.errors import InputError, some_of
 from apdepth.io.units import rank_correlation, typical_value
+from apdepth.mono.fingerprints import fingerprint
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
-from apdepth.training.fingerprints import fingerprint
 from apdepth.training.mono.label_outlines import are_sharp, count_outlines
 from apdepth.training.mono.recipe import DepthDatasetConfig, Recipe, TrainingSet, ValidationSet
 from apdepth.training.mono.targets import MIN_VALID_PIXELS, quantile_range

@@ -13,11 +13,11 @@ from torch import Tensor, distributed
 
 import apdepth
 from apdepth.io.atomic import atomic_file
+from apdepth.mono.checkpoints import DECODER_PREFIXES
+from apdepth.mono.fingerprints import fingerprint
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
-from apdepth.training.fingerprints import fingerprint
 from apdepth.training.mono.views import View
 
-DECODER_PREFIXES = ("decoder.", "post_quant_conv.")
 _PACKAGE = Path(apdepth.__file__).parent
 _ENTRIES = "[0-9a-f]" * 32 + "/??/*.safetensors"
 

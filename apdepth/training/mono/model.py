@@ -9,12 +9,11 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from apdepth.hub.repository import read_tensors
+from apdepth.mono.checkpoints import DECODER_PREFIXES, save_without_prior
+from apdepth.mono.digests import PRIOR_DIGEST_FILE, weights_digest
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
-from apdepth.mono.publishing import save_without_prior
-from apdepth.training.mono.bases import record_prior
 from apdepth.training.mono.batches import Batch
 from apdepth.training.mono.feature_alignment import FeatureAdapter
-from apdepth.training.mono.latent_cache import DECODER_PREFIXES
 from apdepth.training.mono.lora import UNET_TARGETS, save_lora, train_lora
 from apdepth.training.mono.parts import Parts, learning_rate
 from apdepth.training.mono.recipe import Recipe
@@ -77,7 +76,7 @@ class TrainableModel(nn.Module):
             if self.parts.prior:
                 self.pipeline.prior.save_pretrained(folder / "prior")
             else:
-                record_prior(self.pipeline, folder)
+                save_file({"prior": weights_digest(self.pipeline.prior)}, folder / PRIOR_DIGEST_FILE)
             save_without_prior(self.pipeline, folder)
         if self.adapter:
             tensors = {name: tensor.contiguous() for name, tensor in self.adapter.state_dict().items()}

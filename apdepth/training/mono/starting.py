@@ -8,9 +8,10 @@ from apdepth.hub.progress import hide_loading_bars
 from apdepth.hub.repository import Repository
 from apdepth.model_names import find_named
 from apdepth.mono.building import from_stable_diffusion, tiny_pipeline
-from apdepth.mono.loading import load
+from apdepth.mono.checkpoints import STATE_FILE, require_own_base
+from apdepth.mono.digests import PRIOR_DIGEST_FILE
+from apdepth.mono.loading import load, load_unchecked
 from apdepth.mono.pipeline_apdepth import ApDepthPipeline
-from apdepth.training.mono.bases import records_its_base, require_own_base
 from apdepth.training.mono.lora import LORA_FILE, fuse_and_unload, load_lora
 from apdepth.training.mono.recipe import Recipe
 
@@ -40,7 +41,8 @@ def _initial(recipe: Recipe, checked: bool) -> ApDepthPipeline:
         return fuse_and_unload(_with_lora(_base(recipe), folder, checked))
     if "empty_prompt" not in (Repository(folder).read_json("model_index.json") or {}):  # The authors' layout.
         return _load(folder, recipe.prior, base=recipe.pretrained_model_name_or_path)
-    if records_its_base(folder) and not (folder / "prior").is_dir():
+    records_its_base = (folder / PRIOR_DIGEST_FILE).exists() or (folder / STATE_FILE).exists()
+    if records_its_base and not (folder / "prior").is_dir():
         return _with_frozen_prior(recipe, folder, checked)
     return _load(folder, recipe.prior)
 
@@ -51,7 +53,7 @@ def _holds_only_a_lora(folder: Path) -> bool:
 
 def _with_lora(pipeline: ApDepthPipeline, checkpoint: Path, checked: bool) -> ApDepthPipeline:
     if checked:
-        require_own_base(pipeline, checkpoint)
+        require_own_base(pipeline, Repository(checkpoint))
     load_lora(pipeline, checkpoint / LORA_FILE)
     return pipeline
 
@@ -64,10 +66,7 @@ def _with_frozen_prior(recipe: Recipe, checkpoint: Path, checked: bool) -> ApDep
         prior = recipe.prior or initial / "prior"
     else:
         prior = recipe.prior or _base(recipe).prior
-    pipeline = _load(checkpoint, prior)
-    if checked:
-        require_own_base(pipeline, checkpoint)
-    return pipeline
+    return _load(checkpoint, prior) if checked else load_unchecked(Repository(checkpoint), prior)
 
 
 def _base(recipe: Recipe) -> ApDepthPipeline:

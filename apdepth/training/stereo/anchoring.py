@@ -6,7 +6,7 @@ from accelerate import Accelerator
 from apdepth.errors import InputError
 from apdepth.losses.anchor import anchor_loss
 from apdepth.losses.photometric import Terms
-from apdepth.training.fingerprints import fingerprint
+from apdepth.mono.fingerprints import fingerprint
 from apdepth.training.stereo.objectives import Batch
 from apdepth.training.stereo.predictions import Predictions
 from apdepth.training.stereo.recipe import StereoRecipe

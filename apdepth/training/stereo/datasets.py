@@ -16,9 +16,9 @@ from torch.utils.data import ConcatDataset, Subset
 
 from apdepth.data import load_stereo_dataset
 from apdepth.errors import InputError, some_of
+from apdepth.mono.fingerprints import fingerprint
 from apdepth.stereo import StereoConfig
 from apdepth.stereo.pair_survey import survey_pair, working_scale
-from apdepth.training.fingerprints import fingerprint
 from apdepth.training.sampler import evenly_spaced
 from apdepth.training.stereo.predictions import Needs
 from apdepth.training.stereo.recipe import StereoDatasetConfig, StereoRecipe, ValidationSet
