@@ -6,10 +6,10 @@ from itertools import islice
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
-from transformers.utils import logging
 
 from apdepth.cli.config_flags import parse_flags
 from apdepth.cli.errors import plain_errors
+from apdepth.hub.progress import hide_loading_bars
 from apdepth.training.run import Run
 from apdepth.training.stereo.anchoring import Anchor
 from apdepth.training.stereo.card import model_card
@@ -73,7 +73,7 @@ def train(run: Run[StereoRecipe]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    logging.disable_progress_bar()
+    hide_loading_bars()
     run = Run(parse_flags(StereoRecipe, "stereo/adapt", __doc__, arguments))
     with run.advising():
         train(run)

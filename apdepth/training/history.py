@@ -50,9 +50,9 @@ class History:
         start = min(self.scores)
         (metric, before), (_, after) = self._deciding(start), self._deciding(step)
         if step == start:
-            return f"The starting model's {_METRICS[metric]} is {before:.4f}."
+            return f"The starting model's {_METRICS[metric]} is {before:#.4g}."
         outcome = "improved" if after < before else "did not improve"
-        change = f"was {before:.4f} at step {start}, and {after:.4f} at step {step}"
+        change = f"was {before:#.4g} at step {start}, and {after:#.4g} at step {step}"
         return f"Validation {outcome}: {_METRICS[metric]} {change}."
 
     def table(self, *steps: int) -> str:
@@ -62,5 +62,5 @@ class History:
         for name, scores in self.scores[columns[-1]].items():
             for metric in (metric for metric in _METRICS if metric in scores):
                 values = (self.scores[step].get(name, {}).get(metric) for step in columns)
-                rows.append([name, _METRICS[metric], *("" if value is None else f"{value:.4f}" for value in values)])
+                rows.append([name, _METRICS[metric], *("" if value is None else f"{value:#.4g}" for value in values)])
         return markdown_table(["Set", "Metric", f"Before (step {start})", *(f"After step {at}" for at in later)], rows)

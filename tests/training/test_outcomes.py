@@ -53,12 +53,12 @@ def test_the_start_competes_for_best_and_the_run_says_how_it_went(
     assert not changed(weights(run / "best"), at_step[best])
     assert not changed(weights(run), at_step[best if keep_best else 2])
     for file in ("README.md", "logs/train.log"):
-        assert f"{outcome}: AbsRel was {errors[0]:.4f} at step 0, and 2.0000 at step 2" in (run / file).read_text()
+        assert f"{outcome}: AbsRel was {errors[0]:#.4g} at step 0, and 2.000 at step 2" in (run / file).read_text()
 
 
 def test_a_card_has_before_and_after_and_a_license(smoke_run):
     card = ModelCard.load(smoke_run / "README.md")
-    assert all(f"| {abs_rel(smoke_run, step):.4f}" in card.text for step in (0, 8))
+    assert all(f"| {abs_rel(smoke_run, step):#.4g}" in card.text for step in (0, 8))
     assert (card.data.license, card.data.license_name) == ("other", "inherited-terms")
     assert "non-commercial" in (smoke_run / card.data.license_link).read_text()
 
