@@ -78,16 +78,18 @@ import evaluate, numpy as np
 truth = np.linspace(1, 5, 64).reshape(1, 8, 8)
 metric = evaluate.load("user/depth_metrics", alignment="none")
 print(metric.compute(predictions=1.1 * truth, references=truth)["abs_rel"])
+print(evaluate.load("user/stereo_metrics").compute(predictions=truth + 2, references=truth)["epe"])
 """
 
 
 def test_a_published_metric_loads_without_the_package(hub, tmp_path):
     with pytest.raises(apdepth.InputError, match="your-name/depth_metrics"):
         apdepth.publish(ROOT / "metrics/depth_metrics", "user/other")
-    apdepth.publish("depth_metrics", "user/depth_metrics")
+    for name in ("depth_metrics", "stereo_metrics"):
+        apdepth.publish(name, f"user/{name}")
     command = [sys.executable, "-c", LOAD_THE_METRIC]
     printed = subprocess.check_output(command, cwd=tmp_path, env=hub.environment)
-    assert float(printed) == pytest.approx(0.1)
+    assert list(map(float, printed.split())) == pytest.approx([0.1, 2])
 
 
 def test_the_space_goes_to_free_hardware_with_the_package_and_the_examples(hub, tmp_path, monkeypatch):

@@ -1,9 +1,5 @@
 import csv
 import json
-import os
-import socket
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +22,7 @@ from apdepth.stereo.configuration_mini_stereo import MiniStereoConfig
 from apdepth.stereo.modeling_mini_stereo import MiniStereoModel
 from tests.data import layouts
 from tests.data.layouts import meters, own_folder, pack, save, stored, write_metadata
+from tests.processes import run_on_two_processes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*samples of .* which has")
 IN_DISPARITY = DepthProtocol("least_square_disparity", 1e-3, 80)
@@ -333,12 +330,7 @@ def test_without_the_extra_it_says_what_to_install(run, data, monkeypatch):
 
 def test_two_processes_score_each_image_once_and_agree_with_one(run, data, model, tmp_path):
     run(data, "--model", model, output="one")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launch = f"--multi_gpu --num_processes 2 --main_process_ip 127.0.0.1 --main_process_port {port} -m apdepth evaluate"
-    command = [sys.executable, "-m", "accelerate.commands.launch", *launch.split(), data, "--model", model]
-    environment = os.environ | {"ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": str(torch.get_num_threads())}
-    subprocess.run([*command, "--output_dir", tmp_path / "two"], env=environment, check=True, timeout=300)
+    run_on_two_processes("apdepth", "evaluate", data, "--model", model, "--output_dir", tmp_path / "two")
 
     caches = tmp_path.glob("two/.progress/*.jsonl")
     shares = sorted([json.loads(line)["id"] for line in path.read_text().splitlines()] for path in caches)

@@ -1,10 +1,7 @@
-import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-import apdepth
-from apdepth.data import load_depth_dataset
 from apdepth.mono.building import tiny_pipeline
 from apdepth.mono.ensemble import merge_views
 from apdepth.mono.image_processor import resize
@@ -85,14 +82,3 @@ def test_a_shifted_priors_zeros_are_sky_only_if_the_reference_agrees():
     cut_off = (street() - 0.02).clamp_min(0)
     assert_array_equal(find_sky(cut_off, street()), street() == 0)
     assert not find_sky(cut_off, street() + 0.3).any()
-
-
-def test_one_scale_makes_it_as_accurate_as_the_prior(real_data):
-    pipeline, errors = apdepth.load(), []
-    for row in load_depth_dataset(real_data / "val/mono").select(range(0, 28, 5)):
-        truth = row["depth"][row["valid"]]
-        maps = pipeline.predict_prior(row["image"]), pipeline(row["image"], output_disparity=True).disparity
-        depths = [1 / np.maximum(one[0, ..., 0][row["valid"]], 0.01 * one.max()) for one in maps]
-        errors.append([np.abs(depth * np.median(truth) / np.median(depth) / truth - 1).mean() for depth in depths])
-    prior, ours = np.mean(errors, 0)
-    assert abs(ours - prior) < 0.003

@@ -24,6 +24,7 @@ from apdepth.training.stereo.toy_pairs import toy_pairs
 from apdepth.training.stereo.validation import consistency_errors
 from benchmarks.augundo import visible_pixels
 from tests.data.layouts import save
+from tests.processes import run_on_two_processes
 from tests.stereo.models import ROOT, TINY, card_before_wall
 from training import train_stereo
 
@@ -96,13 +97,19 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, optimizer):
         train(tmp_path / "b")
 
 
-def test_two_processes_give_the_update_of_one(tmp_path, free_port):
-    settings = {"max_train_steps": 1, "effective_batch_size": 4}
+@pytest.mark.slow
+def test_accelerate_launches_the_script(tmp_path, free_port):
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"]
     launch += ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port}", "training/train_stereo.py"]
-    command, environment = [*launch, *flags(tmp_path / "two", **settings)], os.environ | {"ACCELERATE_USE_CPU": "true"}
+    command, environment = [*launch, *flags(tmp_path, max_train_steps=1)], os.environ | {"ACCELERATE_USE_CPU": "true"}
     result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0 and "on 2 cpu process(es)" in result.stdout, result.stderr
+
+
+def test_two_processes_give_the_update_of_one(tmp_path):
+    settings = {"max_train_steps": 1, "effective_batch_size": 4}
+    run_on_two_processes("training.train_stereo", *flags(tmp_path / "two", **settings))
+    assert "on 2 cpu process(es)" in (tmp_path / "two/logs/train.log").read_text()
     runs = tmp_path / "two", train(tmp_path / "one", **settings)
     assert_close(*(load_file(run / "checkpoint-1/optimizer.safetensors") for run in runs), rtol=1e-3, atol=1e-6)
 
@@ -309,7 +316,7 @@ def test_adapting_holds_pairs_out_and_keeps_the_start_unless_it_helped(tmp_path,
     assert "14 pairs" in log and ("holds the starting model" in log) != helps
     for text in (log, (run / "README.md").read_text()):
         assert ("Validation improved" if helps else "Validation did not improve") in text
-        assert all(f"{one[name]:.4f}" in text for one in (before, after) for name in ("photometric", "left_right"))
+        assert all(f"{one[name]:#.4g}" in text for one in (before, after) for name in ("photometric", "left_right"))
 
 
 def test_the_errors_without_labels_are_least_at_the_true_disparity():

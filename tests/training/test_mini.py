@@ -4,9 +4,12 @@ from pathlib import Path
 
 import numpy as np
 from numpy.testing import assert_allclose
+from safetensors.torch import load_file
+from torch.testing import assert_close
 
 import apdepth
 from datasets_scripts.rendering import export
+from tests.processes import run_on_two_processes
 
 ROOT = Path(__file__).parents[2]
 
@@ -38,6 +41,13 @@ def test_the_scripts_make_a_bundle_that_predicts_as_the_trained_model(tmp_path, 
     ]:
         monkeypatch.setattr(sys, "argv", command.split())
         runpy.run_path(str(ROOT / f"training/mini/{sys.argv[0]}.py"), run_name="__main__")
+    shared = ["--config", "unet.yaml", "--effective_batch_size", "4", "--max_train_steps", "1", "--output_dir"]
+    run_on_two_processes("training.mini.train_unet", *shared, "two")
+    monkeypatch.setattr(sys, "argv", ["train_unet", *shared, "one"])
+    runpy.run_path(str(ROOT / "training/mini/train_unet.py"), run_name="__main__")
+    assert_close(
+        *(load_file(f"{run}/checkpoint-1/optimizer.safetensors") for run in ("two", "one")), rtol=1e-3, atol=1e-6
+    )
     assert sum(path.stat().st_size for path in Path("bundle").rglob("*.safetensors")) < 15e6
     image = apdepth.read_image(ROOT / "examples/cat.jpg")
     trained = apdepth.load("unet")(image, processing_resolution=64).prediction

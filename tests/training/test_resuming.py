@@ -1,9 +1,5 @@
 import json
-import os
 import shutil
-import signal
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -11,13 +7,12 @@ from safetensors.torch import load_file
 
 import apdepth
 from apdepth.training.mono.lora import LORA_FILE
-from tests.training.runs import ALL_PARTS, ROOT, changed, contents, flags, logged, train, weights
+from tests.processes import run_and_kill, run_on_two_processes
+from tests.training.runs import ALL_PARTS, changed, contents, flags, logged, train, weights
 
 
 def kill(folder, function, call):
-    command = [sys.executable, "-m", "tests.training.killed_run", function, str(call)]
-    result = subprocess.run([*command, *flags(folder, resume_from_checkpoint="latest")], cwd=ROOT, capture_output=True)
-    assert result.returncode == -signal.SIGKILL, result.stderr.decode()
+    run_and_kill(function, call, "training.train_sdwt", *flags(folder, resume_from_checkpoint="latest"))
     return sorted(path.name for path in folder.glob("checkpoint-*"))
 
 
@@ -31,15 +26,9 @@ def test_a_killed_run_resumes_to_the_same_weights(smoke_run, tmp_path):
     assert not list(tmp_path.glob(".partial-*"))
 
 
-def test_two_processes_give_the_same_update_as_one(adapted_run, adapting, tmp_path, free_port):
-    launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"]
-    launch += ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port}", "training/train_sdwt.py"]
-    environment = os.environ | {"ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": str(torch.get_num_threads())}
-    result = subprocess.run(
-        [*launch, *flags(tmp_path, **adapting)], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300
-    )
-    assert result.returncode == 0, result.stderr
-    assert "on 2 cpu process(es)" in result.stdout
+def test_two_processes_give_the_same_update_as_one(adapted_run, adapting, tmp_path):
+    run_on_two_processes("training.train_sdwt", *flags(tmp_path, **adapting))
+    assert "on 2 cpu process(es)" in (tmp_path / "logs/train.log").read_text()
 
     # Adam's first moments are the gradients themselves, which its normalized update could hide.
     two, one = (load_file(run / "checkpoint-3/optimizer.safetensors") for run in (tmp_path, adapted_run))
