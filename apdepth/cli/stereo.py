@@ -13,12 +13,10 @@ from apdepth.errors import InputError
 
 if TYPE_CHECKING:
     from apdepth.calibration.reading import CalibrationSource
-    from apdepth.inference.pairs import StereoMatcher
-    from apdepth.stereo import StereoModel
 
 
 def add_matching_options(parser: argparse.ArgumentParser) -> None:
-    """What `matcher_from` reads, besides the model's flags and `--calib`."""
+    """What `matching_arguments` and `chosen_calibration` read, besides the model's flags and `--calib`."""
     group = parser.add_argument_group("stereo matching")
     group.add_argument(
         "--layout", choices=["side_by_side", "over_under"], help="of an image with both views (default: detected)"
@@ -78,16 +76,7 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
     return parser
 
 
-@collector_paused()
-def load_stereo_model(options: argparse.Namespace) -> "StereoModel":
-    from apdepth.hub.progress import hide_loading_bars
-    from apdepth.stereo.loading import load_stereo
-
-    hide_loading_bars()
-    return load_stereo(options.model, options.device, options.dtype, options.trust_remote_code)
-
-
-def _calibration(options: argparse.Namespace) -> "CalibrationSource | None":
+def chosen_calibration(options: argparse.Namespace) -> "CalibrationSource | None":
     from apdepth.calibration import Calibration
 
     numbers = [options.focal_length, options.baseline, options.doffs]
@@ -100,24 +89,20 @@ def _calibration(options: argparse.Namespace) -> "CalibrationSource | None":
     return options.calib[0] if options.calib and len(options.calib) == 1 else options.calib
 
 
-def _matching_arguments(options: argparse.Namespace) -> dict[str, Any]:
+@collector_paused()
+def matching_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    """The loaded models and the settings, as `StereoMatcher` takes them."""
     import apdepth
+    from apdepth.hub.progress import hide_loading_bars
 
+    hide_loading_bars()
     arguments = {name: getattr(options, name) for name in ("max_disparity", "layout", "views")}
     arguments |= {"occlusion": not options.no_occlusion, "check": not options.no_check}
-    arguments["model"] = load_stereo_model(options)
+    arguments["model"] = apdepth.load_stereo(options.model, options.device, options.dtype, options.trust_remote_code)
     if options.fill:
         arguments["fill"] = apdepth.load(options.fill, device=options.device)
         arguments["fill"].set_progress_bar_config(disable=True)
     return arguments
-
-
-def matcher_from(options: argparse.Namespace) -> "StereoMatcher":
-    from apdepth.calibration import read_calibration
-    from apdepth.inference.pairs import StereoMatcher
-
-    calibration = (source := _calibration(options)) and read_calibration(source, options.calib_unit)
-    return StereoMatcher(calibration=calibration, **_matching_arguments(options))
 
 
 def run(options: argparse.Namespace) -> int:
@@ -126,7 +111,7 @@ def run(options: argparse.Namespace) -> int:
 
     if is_video_source(options.left):
         return run_stereo(options)
-    outputs, calibration = chosen_outputs(options), _calibration(options)
+    outputs, calibration = chosen_outputs(options), chosen_calibration(options)
 
     with collector_paused():
         from PIL import Image
@@ -152,7 +137,7 @@ def run(options: argparse.Namespace) -> int:
             tqdm.write(f"apdepth: error: {place}{': ' if place else ''}{message}", file=sys.stderr)
 
     Image.MAX_IMAGE_PIXELS = None  # `read_image` has its own limit.
-    arguments = _matching_arguments(options)
+    arguments = matching_arguments(options)
     with tqdm(unit="pair", disable=not Path(options.left).is_dir()) as progress:
         results = predict_stereo_files(
             options.left,

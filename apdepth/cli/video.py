@@ -8,7 +8,7 @@ from typing import Any
 from apdepth.cli.model_options import add_model_options, add_resolution_option, load_model
 from apdepth.cli.numbers import positive
 from apdepth.cli.starting import collector_paused
-from apdepth.cli.stereo import add_matching_options, matcher_from
+from apdepth.cli.stereo import add_matching_options, chosen_calibration, matching_arguments
 from apdepth.cli.surface_options import add_output_options, chosen_outputs
 from apdepth.errors import InputError
 from apdepth.extras import require_extra
@@ -57,7 +57,9 @@ def add_parser(subparsers: Any) -> argparse.ArgumentParser:
         help="a folder of sensor files, named by frame or time; or a file of distances in the first frame",
     )
     meters.add_argument("--sparse_depth_scale", metavar="UNITS", help="stored units per meter, or their name: mm")
-    meters.add_argument("--calib", type=Path, nargs="+", action="extend", metavar="FILE", help="of the camera or rig")
+    meters.add_argument(
+        "--calib", type=Path, action="append", metavar="FILE", help="of the camera or rig; repeat to merge"
+    )
     meters.add_argument(
         "--field_of_view", type=positive, metavar="DEGREES", help="across the longer side (default: 60)"
     )
@@ -90,7 +92,12 @@ def run_stereo(options: argparse.Namespace) -> int:
     _refuse(options, _MONO_FLAGS, "is for one view, and this is stereo")
     _refuse(options, ("confidence",), "is for photos. In Python, StereoMatcher gives it for each frame")
     _require_inputs(options)
-    return _write(matcher_from(options), options, {"right": options.right})
+    from apdepth.calibration import read_calibration
+
+    source, first_frame = chosen_calibration(options), Path(options.left, "frame")
+    calibration = source and read_calibration(source, options.calib_unit, photo=first_frame)
+    settings = matching_arguments(options) | {"calibration": calibration, "right": options.right}
+    return _write(settings.pop("model"), options, settings)
 
 
 def _refuse(options: argparse.Namespace, flags: tuple[str, ...], reason: str) -> None:

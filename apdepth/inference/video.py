@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 
+from apdepth.calibration import read_calibration
 from apdepth.errors import InputError
 from apdepth.extras import require_extra
 from apdepth.geometry.maps import quantiles
@@ -22,6 +23,7 @@ from apdepth.results.depth_map import DepthMap
 from apdepth.results.folder_identity import content_digest, model_identity
 from apdepth.stereo.layouts import evident_layout
 from apdepth.stereo.modeling_stereo import StereoModel
+from apdepth.stereo.pair_survey import NOTHING_IN_COMMON, NoMatchError
 
 if TYPE_CHECKING:
     from apdepth.inference.models import Model
@@ -30,6 +32,7 @@ VideoModel = Union["Model", StereoModel, StereoMatcher]
 _LAYOUT_CHECKS = (0, 24)
 """The frames that are checked for a second view. The first may be black."""
 _BAD_FILES_IN_A_ROW = 5
+_FRAMES_TO_FIND_A_LAYOUT = 150
 
 
 def iter_video_depth(
@@ -73,6 +76,9 @@ def iter_video_depth(
 def clip_depth(
     clip: Clip, label: str, model: Any, has_right: bool, stereo: bool | None, points: Any, options: dict[str, Any]
 ) -> "MonoClip | StereoClip":
+    if options.get("calibration") is not None:
+        first_frame = clip.files[0] if clip.files else label
+        options = options | {"calibration": read_calibration(options["calibration"], photo=first_frame)}
     if not (stereo or has_right or options.get("layout") or isinstance(model, StereoModel | StereoMatcher)):
         return MonoClip(clip, label, model, points, stereo is None, options)
     if stereo is False or points is not None:
@@ -96,6 +102,8 @@ class MonoClip:
             raise InputError("a live source has no folder of sensor files. Pass each frame's points to VideoPredictor")
         if self._has_sensor:
             self._points_for = files_by_frame(sensor_files(self._points), clip.files, float(clip.rate), clip.length)
+        if calibration := options.get("calibration"):
+            options = options | {"calibration": calibration.for_photo(clip.files[0] if clip.files else label)}
         self._predictor = VideoPredictor(model, **options)
         self._predictor.settings.check(points, batch_size=1)
         self.gives_meters, self.may_rectify = points is not None, False
@@ -151,15 +159,37 @@ class StereoClip:
         settings["calibration"] = matcher.calibration and content_digest(replace(matcher.calibration, name=""))
         return model_identity(matcher.model, matcher.fill), settings
 
-    def results(self) -> Iterator[DepthMap]:
-        shown = np.zeros(2)
+    def _matched(self) -> Iterator[tuple[DepthMap, float]]:
+        """A clip that starts dark shows its layout only later, and with it the size of those first maps."""
+        waiting: list[float] = []
+        failure, has_depth = NoMatchError(NOTHING_IN_COMMON), False
         for frame in self._clip.frames:
             right = frame.views[1] if len(frame.views) > 1 else None
-            own = self._matcher(frame.views[0], right, frame.orientation).to_depth_map()
-            shown = _eased(shown, np.array(quantiles(own.disparity[::4, ::4], [0.02, 0.99])))
+            try:
+                own = self._matcher(frame.views[0], right, frame.orientation).to_depth_map()
+            except NoMatchError as error:
+                failure = error
+                waiting.append(frame.time)
+                if len(waiting) == _FRAMES_TO_FIND_A_LAYOUT:
+                    raise
+                continue
+            while waiting:
+                black = np.zeros((*own.shape, 3), np.uint8)
+                yield DepthMap(black[..., 0], own.unit, black), waiting.pop(0)
+            has_depth = has_depth or bool(own.depth.any())
+            yield own, frame.time
+        if not has_depth:
+            raise failure
+
+    def results(self) -> Iterator[DepthMap]:
+        shown = np.zeros(2)
+        for own, time in self._matched():
+            if (sample := own.disparity[::4, ::4]).any():
+                shown = _eased(shown, np.array(quantiles(sample, [0.02, 0.99])))
             far, near = shown.tolist()
             relative = ((near - own.disparity) / max(near - far, 1e-6)).clip(-0.1, 1.1)
-            fields = {"relative": relative, "disparity_range": (far, near), "time": frame.time, "shot": 0}
+            relative[own.depth == 0] = 1.1  # What is unknown must not look near.
+            fields = {"relative": relative, "disparity_range": (far, near), "time": time, "shot": 0}
             camera = None if own.camera_source == "assumed" else own.camera
             yield DepthMap(own.depth, own.unit, own.image, camera, sky=own.sky, **fields)
 

@@ -13,8 +13,8 @@ from scipy import sparse
 from scipy.ndimage import maximum_filter, minimum_filter, uniform_filter
 from scipy.sparse.linalg import splu
 
-from apdepth.errors import InputError
-from apdepth.stereo.occlusion import LEAST_CONFIDENCE
+from apdepth.stereo.occlusion import LEAST_CONFIDENCE, LEAST_CONFIDENT_SHARE
+from apdepth.stereo.pair_survey import NoMatchError
 
 _GRID_CELLS = 60_000
 _STIFFNESS = 1.5
@@ -24,7 +24,6 @@ _SHAPE_STEP, _COLOR_STEP, _CORRECTION_STEP = 0.02, 0.1, 0.5
 _OUTLIER_PIXELS = 2
 _PLAIN_WEIGHT = 0.02
 """The weight of a confident match on a surface without texture, which the network guessed from its surroundings."""
-_LEAST_CONFIDENT_SHARE = 0.02
 
 
 def _ramp(values: np.ndarray, start: float, end: float) -> np.ndarray:
@@ -134,8 +133,8 @@ def fill_disparity(
     """
     step = max(1, min(round(math.sqrt(disparity.size / _GRID_CELLS)), *disparity.shape))
     grid = np.s_[step // 2 :: step, step // 2 :: step]
-    if (confidence[grid] >= LEAST_CONFIDENCE).mean() < _LEAST_CONFIDENT_SHARE:
-        raise InputError(
+    if (confidence[grid] >= LEAST_CONFIDENCE).mean() < LEAST_CONFIDENT_SHARE:
+        raise NoMatchError(
             "too few pixels match with confidence to give the monocular map a scale. Is there any texture?"
         )
 

@@ -1,5 +1,6 @@
 """From two photos to disparity, confidence and depth."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,14 +18,21 @@ from apdepth.io.images import ImageSource, load_images
 from apdepth.results.depth_map import DepthMap
 from apdepth.stereo.layouts import evident_layout, split_views
 from apdepth.stereo.modeling_stereo import StereoModel
-from apdepth.stereo.occlusion import LEAST_CONFIDENCE, confidence_from_views, confidence_from_volume
-from apdepth.stereo.pair_survey import NOT_RECTIFIED, survey_pair, working_scale
+from apdepth.stereo.occlusion import (
+    LEAST_CONFIDENCE,
+    LEAST_CONFIDENT_SHARE,
+    confidence_from_views,
+    confidence_from_volume,
+)
+from apdepth.stereo.pair_survey import NOT_RECTIFIED, NOTHING_IN_COMMON, NoMatchError, survey_pair, working_scale
 from apdepth.stereo.rectifying import PairRectifier, require_same_size
 
 MAX_PIXELS = 110_000_000
 _SMALLEST_DISPARITY = 0.5
 """Less than this cannot be told from infinity."""
 _FRAMES_PER_SURVEY = 10
+_PLAIN_SPREAD = 4
+"""Of a frame's gray levels. The model would be sure of a blank one."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +121,9 @@ class PairMatcher:
         self.max_disparity, self.layout, self.views = max_disparity, layout, views
         self.calibration = None if calibration is None else read_calibration(calibration)
         self._rectifier = self.calibration and PairRectifier(self.calibration, views)
-        self._checked_frames, self._reach = 0, 0.0
+        self._reach, self._has_matched = 0.0, False
+        self._streak = 0
+        """How many frames in a row have matched."""
         self._fill: Callable[[np.ndarray, np.ndarray, Image.Image, Image.Image], np.ndarray] | None = None
         """From disparity, confidence and the views to a better disparity. `StereoMatcher` sets it."""
 
@@ -122,28 +132,39 @@ class PairMatcher:
         return self._match(*self._load(left, right, self.layout)[:3], check=self.check, survey=True)
 
     def __call__(self, left: ImageSource, right: ImageSource | None = None, orientation: int = 1) -> StereoResult:
-        """The next frame of a stream. Only the first that shows something is checked.
+        """The next frame of a stream. Only the first that matches is checked. A dark or plain one has no depth.
 
         Args:
             orientation: The EXIF orientation by which the caller has turned two views upright.
         """
         left, right, own_orientation, self.layout = self._load(left, right, self.layout)
         orientation = own_orientation if self.layout or orientation == 1 else orientation
-        if not self._checked_frames and np.asarray(left.reduce(4).convert("L")).std() < 4:
-            return self._blank(left, orientation)
-        check = self.check and not self._checked_frames
-        result = self._match(left, right, orientation, check, survey=self._checked_frames % _FRAMES_PER_SURVEY == 0)
-        self._checked_frames += 1
-        return result
+        if result := self._match_frame(left, right, orientation):
+            self._streak, self._has_matched = self._streak + 1, True
+            return result
+        if self._streak:
+            logging.getLogger(__name__).warning("Frames have no depth while %s", NOTHING_IN_COMMON)
+        self._streak = 0
+        return self._blank(left, right, orientation)
 
-    def _blank(self, left: Image.Image, orientation: int) -> StereoResult:
-        """A camera's first frames are often black. They say nothing of depth, nor of the rig."""
-        zeros = np.zeros(left.size[::-1], np.float32)
-        if calibration := self.calibration:
-            is_rectified = calibration.for_image(left.size, orientation).stereo
-            _, _, calibration = PairRectifier(calibration, "rectified" if is_rectified else "raw")(
-                left, left, orientation
-            )
+    def _match_frame(self, left: Image.Image, right: Image.Image, orientation: int) -> StereoResult | None:
+        if np.asarray(left.reduce(4).convert("L")).std() < _PLAIN_SPREAD:
+            return None
+        check, survey = self.check and not self._has_matched, self._streak % _FRAMES_PER_SURVEY == 0
+        try:
+            result = self._match(left, right, orientation, check, survey)
+        except NoMatchError:
+            return None
+        is_guessed = result.occluded is not None and result.occluded.mean() > 1 - LEAST_CONFIDENT_SHARE
+        return None if is_guessed else result
+
+    def _blank(self, left: Image.Image, right: Image.Image, orientation: int) -> StereoResult:
+        zeros, rectifier, calibration = np.zeros(left.size[::-1], np.float32), self._rectifier, None
+        if self.calibration and not self._has_matched:  # This frame cannot show whether the views are raw.
+            is_rectified = self.calibration.for_image(left.size, orientation).stereo
+            rectifier = PairRectifier(self.calibration, "rectified" if is_rectified else "raw")
+        if rectifier:
+            left, _, calibration = rectifier(left, right, orientation)
         return StereoResult(zeros, zeros == 0, zeros, left, calibration, outside=zeros == 0)
 
     @staticmethod
@@ -157,7 +178,7 @@ class PairMatcher:
         if right is not None:
             return loaded[0].image, loaded[1].image, loaded[0].orientation, None
         if not (layout := layout or evident_layout(loaded[0].image)):
-            raise InputError(
+            raise NoMatchError(
                 "the image's halves do not evidently show one scene. Give the right view too, or name the layout "
                 "(side_by_side or over_under)"
             )
@@ -180,11 +201,11 @@ class PairMatcher:
             if check and found.problem:
                 if self._rectifier:
                     self._rectifier.forget()
-                raise InputError(self._with_remedy(found.problem))
+                raise self._refusal(found.problem)
             self._reach = found.max_disparity
 
-        disparity, confidence = self._run_model(left, right, limit or self._reach)
         outside = rectification.outside if rectification else None
+        disparity, confidence = self._run_model(left, right, limit or self._reach, outside)
         if outside is not None:
             disparity, confidence = disparity * ~outside, None if confidence is None else confidence * ~outside
         occluded = None if confidence is None else confidence < LEAST_CONFIDENCE
@@ -193,7 +214,9 @@ class PairMatcher:
         )
 
     @torch.no_grad()
-    def _run_model(self, left: Image.Image, right: Image.Image, reach: float) -> tuple[np.ndarray, np.ndarray | None]:
+    def _run_model(
+        self, left: Image.Image, right: Image.Image, reach: float, outside: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         """HxW disparity and confidence. The work is done at a size that suits the model."""
         width, height = size = left.size
         scale = working_scale(self.model.config, size, reach)
@@ -203,7 +226,10 @@ class PairMatcher:
         views = [_as_tensor(view, self.model.device) for view in (left, right)]
         disparity, confidence = _predict(self.model, views, reach * scale, self.occlusion)
         if self._fill and confidence is not None:
-            filled = self._fill(disparity[0, 0].cpu().numpy(), confidence[0, 0].cpu().numpy(), left, right)
+            trusted = confidence[0, 0].cpu().numpy()
+            if outside is not None:  # The streaks that pad a rectified view match well, and mean nothing.
+                trusted = trusted * np.asarray(Image.fromarray(~outside).resize(working_size))
+            filled = self._fill(disparity[0, 0].cpu().numpy(), trusted, left, right)
             disparity = torch.from_numpy(filled)[None, None]
 
         def at_full_size(values: Tensor) -> np.ndarray:
@@ -213,15 +239,17 @@ class PairMatcher:
         pixels = at_full_size(disparity if working_size == size else disparity * (width / working_size[0]))
         return pixels, None if confidence is None else at_full_size(confidence)
 
-    def _with_remedy(self, problem: str) -> str:
+    def _refusal(self, problem: str) -> InputError:
+        if problem == NOTHING_IN_COMMON:
+            return NoMatchError(problem)
         if not problem.startswith(NOT_RECTIFIED):
-            return problem
+            return InputError(problem)
         if self.calibration and self.calibration.has_raw_rig:
-            return (
+            return InputError(
                 f"with {self.calibration.name}, {problem}. The views are swapped, or that calibration is of another "
                 "rig, or a camera has moved since. `apdepth calibrate` makes a new one"
             )
-        return (
+        return InputError(
             f"{problem}. Give a calibration with the raw cameras (K, D, R and T), and it is rectified here. "
             "`apdepth calibrate` makes one from photos of a chessboard"
         )

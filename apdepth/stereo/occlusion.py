@@ -8,6 +8,8 @@ from apdepth.stereo.stereo_ops import horizontal_flow, warp
 _AGREEMENT_PIXELS, _AGREEMENT_SHARE = 1.5, 0.03
 LEAST_CONFIDENCE = 0.7
 """A pixel below this is occluded or unsure."""
+LEAST_CONFIDENT_SHARE = 0.02
+"""With fewer confident pixels, a whole map is a guess."""
 
 
 def _matched_columns(left: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from apdepth.stereo.configuration_stereo import StereoConfig
 from apdepth.stereo.sparse_matches import ROW_TOLERANCE, CornerMatches
 
 NOT_RECTIFIED = "the pair is not rectified"
+NOTHING_IN_COMMON = "the views have too little in common: they show different scenes, or are too small, dark or plain"
 _SURVEY_PIXELS = 750_000
 _FEWEST_MATCHES = 6
 _OFF_ROW_SHARE, _NEGATIVE_SHARE, _SWAPPED_SHARE = 0.35, 0.15, 0.05
@@ -21,6 +22,10 @@ _EVIDENT_MATCHES = 20
 _HEADROOM = 1.15
 """The nearest surface may be nearer than the nearest matched corner."""
 MAX_WORKING_PIXELS, MAX_WORKING_WIDTH = 2_100_000, 2048
+
+
+class NoMatchError(InputError):
+    """A pair that says nothing of depth, nor of its rig. A stream goes on past it."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ def _problem(offsets: torch.Tensor, scale: float, repeating: int = 0) -> str | N
     rises, disparities = offsets.unbind(1)
     votes = len(rises) + (repeating // 3 if repeating >= _MOSTLY_REPEATING else 0)
     if votes < _FEWEST_MATCHES:
-        return "the views have too little in common: they show different scenes, or are too small, dark or plain"
+        return NOTHING_IN_COMMON
     off_row = rises.abs() > ROW_TOLERANCE
     if (share := int(off_row.sum()) / votes) > _OFF_ROW_SHARE:
         gap = rises[off_row].abs().median() / scale

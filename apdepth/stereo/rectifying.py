@@ -10,7 +10,7 @@ from apdepth.calibration import Calibration
 from apdepth.errors import InputError
 from apdepth.extras import require_extra
 from apdepth.io.images import read_image
-from apdepth.stereo.pair_survey import row_error
+from apdepth.stereo.pair_survey import NoMatchError, row_error
 
 if TYPE_CHECKING:
     from apdepth.calibration.rectification import Rectification
@@ -86,7 +86,7 @@ class PairRectifier:
                 raise InputError(already_rectified)
             return rectification
         if before is None and after is None:
-            raise InputError(
+            raise NoMatchError(
                 f"{fitted.name} is for both raw and rectified pairs, and this one has too little in common to tell "
                 "which it is. Say whether the views are raw or rectified (--views)"
             )

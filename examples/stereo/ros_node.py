@@ -14,7 +14,7 @@ class StereoDepth(Node):
     def __init__(self) -> None:
         super().__init__("apdepth")
         self.bridge = CvBridge()
-        self.matcher = apdepth.StereoMatcher(calibration=["left.yaml", "right.yaml"])
+        self.matcher = apdepth.StereoMatcher(calibration=["left.yaml", "right.yaml"], views="raw")
         self.publisher = self.create_publisher(Image, "depth", 1)
         newest = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
         views = [Subscriber(self, Image, f"{side}/image_raw", qos_profile=newest) for side in ("left", "right")]
@@ -24,7 +24,7 @@ class StereoDepth(Node):
     def on_pair(self, left: Image, right: Image) -> None:
         result = self.matcher(*(self.bridge.imgmsg_to_cv2(view, "rgb8") for view in (left, right)))
         depth = result.depth()  # Meters, for the rectified left view
-        depth[depth == 0] = float("nan")
+        depth[(depth == 0) | result.occluded] = float("nan")  # A robot is better off without guesses.
         message = self.bridge.cv2_to_imgmsg(depth, "32FC1")
         message.header = left.header
         self.publisher.publish(message)

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import apdepth
+from apdepth.calibration import Calibration
 from apdepth.cli import main
 from apdepth.errors import InputError
 from apdepth.io import live
@@ -222,6 +223,37 @@ def test_stereo_video_gives_meters(rig, tmp_path, monkeypatch, line):
     (folder,) = tmp_path.glob("out/*_depth_m")
     assert np.median(np.abs(maps(folder) / depth - 1), (1, 2)).max() < 0.03
     assert read_video(next(tmp_path.glob("out/*.mp4")))[1].shape == (160, 256, 3)
+
+
+@pytest.mark.parametrize("fill", [False, True])
+def test_dark_and_plain_frames_have_no_depth_and_do_not_end_a_stereo_video(rig, tiny, tmp_path, fill):
+    both = np.concatenate([rig[0][0], rig[1][0]])
+    shading = np.linspace(60, 140, 160)[np.arange(320) % 160, None, None]
+    wall = (shading + np.random.default_rng(0).normal(0, 6, both.shape)).astype(np.uint8)
+    options = {"stereo": True, "calibration": Calibration.rectified(256, 0.2), "fill": fill and tiny}
+    source = write_video(tmp_path / "a.mp4", [0 * both, wall, both, 0 * both, wall, both])
+    results = list(apdepth.iter_video_depth(source, **options))
+    assert [result.depth.any() for result in results] == [False, False, True] * 2
+    assert {result.shape for result in results} == {(160, 256)}
+    assert [result.time for result in results] == pytest.approx(np.arange(6) / 30)
+    assert np.median(np.abs(results[-1].depth / rig[2][0] - 1)) < 0.03
+    with pytest.raises(InputError, match="too little in common"):
+        list(apdepth.iter_video_depth(write_video(tmp_path / "b.mp4", [wall] * 2), layout="over_under", **options))
+
+
+def test_a_clip_takes_the_camera_that_its_name_or_folder_says(tiny, tmp_path):
+    (tmp_path / "camera.yml").write_text("K: 90 0 48 0 90 32 0 0 1\nP: 80 0 48 0 0 80 32 0 0 0 1 0")
+    (tmp_path / "kitti.txt").write_text("P0: 70 0 48 0 0 70 32 0 0 0 1 0\nP2: 75 0 48 4 0 75 32 0 0 0 1 0")
+    (tmp_path / "image_0").mkdir()
+    Image.fromarray(ROOM).save(tmp_path / "image_0/000000.png")
+    write_video(tmp_path / "a.mp4", [ROOM]), write_video(tmp_path / "a_rectified.mp4", [ROOM])
+    for source, file, fx in [
+        ("a.mp4", "camera.yml", 90),
+        ("a_rectified.mp4", "camera.yml", 80),
+        ("image_0", "kitti.txt", 70),
+    ]:
+        (result,) = apdepth.iter_video_depth(tmp_path / source, tiny, calibration=tmp_path / file, **SMALL)
+        assert result.camera.fx == fx
 
 
 def test_a_raw_rig_also_gives_the_view_that_its_depth_is_for(rig, tmp_path):

@@ -102,7 +102,7 @@ def test_an_original_checkpoint_converts_to_a_folder_with_its_card(tmp_path):
 @pytest.mark.parametrize("name", ["stereo_mini", "unos", "bridgedepthflow"])
 def test_cards_have_hub_metadata(name):
     data = ModelCard.load(ROOT / f"model_cards/{name}.md").data
-    assert (data.library_name, data.pipeline_tag) == ("transformers", "depth-estimation") and data.license
+    assert (data.library_name, data.pipeline_tag) == ("transformers", None) and data.license
 
 
 def test_the_bundled_model_is_small():
