@@ -32,7 +32,11 @@ def add_matching_options(parser: argparse.ArgumentParser) -> None:
         "--max_disparity", type=positive, metavar="PIXELS", help="the largest to expect (default: measured)"
     )
     group.add_argument("--no_occlusion", action="store_true", help="skip the occlusion mask")
-    group.add_argument("--no_check", action="store_true", help="match even a pair that looks swapped or unrectified")
+    group.add_argument(
+        "--no_check",
+        action="store_true",
+        help="use even a pair that looks swapped or unrectified, or points that look wrong",
+    )
     group.add_argument("--views", choices=["raw", "rectified"], help="if --calib serves both (default: detected)")
     group.add_argument("--calib_unit", choices=["m", "cm", "mm"], help="of a file that does not say (default: m)")
     group.add_argument("--focal_length", type=positive, metavar="PIXELS", help="with --baseline, in place of --calib")

@@ -17,7 +17,7 @@ _MONO_FLAGS = (
     *("mono", "prior", "base", "int8", "tiny_decoder", "processing_resolution"),
     *("sparse_depth", "sparse_depth_scale", "field_of_view"),
 )
-_STEREO_FLAGS = ("fill", "max_disparity", "no_occlusion", "no_check", "views", "calib_unit", "baseline", "doffs")
+_STEREO_FLAGS = ("fill", "max_disparity", "no_occlusion", "views", "calib_unit", "baseline", "doffs")
 
 
 def add_parser(subparsers: Any) -> argparse.ArgumentParser:
@@ -79,6 +79,7 @@ def run(options: argparse.Namespace) -> int:
     settings |= {
         "calibration": options.calib,
         "points": options.sparse_depth,
+        "check_points": not options.no_check,
         "stereo": False if options.mono else None,
     }
     settings["points_scale"] = options.sparse_depth_scale and parse_scale(options.sparse_depth_scale)

@@ -10,7 +10,15 @@ from apdepth.io.images import ImageSource
 from apdepth.mono.temporal_smoothing import MeterSmoother, TemporalSmoother
 from apdepth.results.depth_map import DepthMap
 
-_OPTIONS = {"processing_resolution", "points_scale", "camera", "calibration", "focal_length", "field_of_view"}
+_OPTIONS = {
+    "processing_resolution",
+    "points_scale",
+    "check_points",
+    "camera",
+    "calibration",
+    "focal_length",
+    "field_of_view",
+}
 
 
 class VideoPredictor:
@@ -18,8 +26,8 @@ class VideoPredictor:
 
     Args:
         model: As for `predict`.
-        options: `processing_resolution`, `points_scale`, and one of `camera`, `calibration`, `focal_length` and
-            `field_of_view`, as for `predict`.
+        options: `processing_resolution`, `points_scale`, `check_points`, and one of `camera`, `calibration`,
+            `focal_length` and `field_of_view`, as for `predict`.
 
     Example:
         ```python
@@ -77,7 +85,7 @@ class VideoPredictor:
         )
 
     def measure(self, result: DepthMap, points: Any) -> DepthMap:
-        return result.with_points(points, self.settings.points_scale, self._calibration)
+        return result.with_points(points, self.settings.points_scale, self._calibration, self.settings.check_points)
 
     def in_meters(self, result: DepthMap, measured: DepthMap | None) -> DepthMap:
         """The last stage, for every frame: `result` in steady meters, if its shot has had a measurement."""

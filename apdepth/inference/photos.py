@@ -60,9 +60,9 @@ class PhotoSettings:
         self.calibration_for(None)  # A bad file is reported once, and not for each photo.
 
     def calibration_for(self, source: ImageSource | None) -> Calibration | None:
-        """A photo's folder says which of KITTI's cameras took it."""
+        """A photo's path says which of KITTI's cameras took it, and whether it is rectified."""
         path = source if isinstance(source, str | PathLike) else None
-        return None if self.calibration is None else read_calibration(self.calibration, photo=path)
+        return None if self.calibration is None else read_calibration(self.calibration, photo=path).for_photo(path)
 
     def check(self, points: Any, batch_size: int) -> None:
         if batch_size < 1:

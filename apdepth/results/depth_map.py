@@ -152,7 +152,10 @@ class DepthMap:
 
         start = self._before_points or self
         if calibration is not None:
-            calibration = read_calibration(calibration).for_image(self.shape[::-1], self.orientation)
+            described = read_calibration(calibration)
+            calibration = described.for_image(self.shape[::-1], self.orientation)
+            if calibration.intrinsics != self.camera:  # Of a raw and a rectified camera, a map keeps its own.
+                calibration = described.for_photo().for_image(self.shape[::-1], self.orientation)
         points = read_points(
             points,
             start.disparity,

@@ -254,6 +254,7 @@ def test_a_clip_takes_the_camera_that_its_name_or_folder_says(tiny, tmp_path):
     ]:
         (result,) = apdepth.iter_video_depth(tmp_path / source, tiny, calibration=tmp_path / file, **SMALL)
         assert result.camera.fx == fx
+    assert apdepth.predict(ROOM, tiny, calibration=tmp_path / "camera.yml", **SMALL).camera.fx == 90
 
 
 def test_a_raw_rig_also_gives_the_view_that_its_depth_is_for(rig, tmp_path):
