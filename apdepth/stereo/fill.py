@@ -74,7 +74,8 @@ def _spread(errors: np.ndarray, weights: np.ndarray, shape: np.ndarray, colors: 
         graph = sparse.coo_array((links, (first, second)), shape=(cells.size, cells.size))
         graph = graph + graph.T
         system = sparse.diags_array(graph.sum(1) + pulls + 1e-6) - graph
-        factors = splu(system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        tuning = {"diag_pivot_thresh": 0, "relax": 1, "panel_size": 1, "options": {"SymmetricMode": True}}
+        factors = splu(system.tocsc(), "MMD_AT_PLUS_A", **tuning)
         return factors.solve(pulls * errors)
 
     # The second round drops matches that their surface contradicts, and cuts at edges that only stereo saw.
