@@ -10,20 +10,25 @@ if os.environ.get("SPACES_ZERO_GPU"):  # ZeroGPU does not start without one such
         """The models run on the CPU, which spends none of a visitor's GPU quota."""
 
 
+import json
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 import jobs
 import results
+from depth_panel import DepthPanel
 from endpoints import add_endpoints
-from panels import PAGE, DepthPanel, Panel, VideoPanel
+from panels import PAGE, Panel, VideoPanel
 
 import apdepth
 
 HERE = Path(__file__).resolve().parent
 EXAMPLES = HERE / "examples" if (HERE / "examples").is_dir() else HERE.parent / "examples"
-QUEUE_LENGTH, MAX_UPLOAD_MB = 64, 200
+QUEUE_LENGTH, MAX_UPLOAD_MB = 256, 200
+MAX_VISITORS = 128
+"""Whose results stay in memory, at about 20 MB each."""
+UNITS = {"As the file says": "", "m": "m", "cm": "cm", "mm": "mm"}
 CLEAN_EVERY, KEEP_FOR = 600, 3600
 STYLE = """
 .problem { color: var(--error-text-color); background: var(--error-background-fill); padding: 8px 12px; }
@@ -45,7 +50,7 @@ def upload(label: str, name: str, **options: Any) -> gr.File:
     return gr.File(label=label, height=110, elem_id=name, elem_classes="upload", **options)
 
 
-def choice(label: str, choices: dict[str, str]) -> gr.Dropdown:
+def choice(label: str, choices: dict[str, Any]) -> gr.Dropdown:
     return gr.Dropdown(list(choices.items()), value=next(iter(choices.values())), label=label)
 
 
@@ -73,8 +78,8 @@ def load_on_click(gallery: gr.Gallery, rows: list[list[Any]], inputs: list[Any],
 
 def clear_with(views: list[gr.File], belongings: list[Any]) -> None:
     """What describes an upload goes when that is removed, as it must be before another can take its place."""
-    empty = [component.value for component in belongings]
-    gr.on([view.clear for view in views], lambda: empty, None, belongings, **PAGE)
+    empty = json.dumps([component.value for component in belongings])
+    gr.on([view.clear for view in views], None, None, belongings, js=f"() => {empty}", **PAGE)
 
 
 def photo_tab() -> None:
@@ -90,7 +95,7 @@ def photo_tab() -> None:
                     "left. Or a depth sensor's map, as `.npy` or a 16-bit PNG."
                 )
                 points = upload("Measurements", "points")
-                unit = choice("Unit of the points", {"As the file says": "", "m": "m", "cm": "cm", "mm": "mm"})
+                unit = choice("Unit of the points", UNITS | {"ft": "ft", "in": "in", "1/256 m, as in KITTI": 256})
         with gr.Column(scale=3, elem_classes="answer"):
             panel = DepthPanel("photo", jobs.PhotoJob, [photo, model, points, unit])
     panel.connect(button)
@@ -108,9 +113,10 @@ def stereo_tab() -> None:
         with gr.Column(scale=2):
             views = [upload("Left view, or both views in one picture", "left"), upload("Right view", "right")]
             gallery = examples([str(left)])
+            layout = choice("A single picture holds", {"As it looks": ""} | jobs.LAYOUTS)
             with gr.Accordion("Calibration, for meters and for raw views", open=False):
                 files = upload("OpenCV, ROS, Kalibr, KITTI or Middlebury", "calibration", file_count="multiple")
-                unit = choice("Unit of the calibration", {"As the file says": "", "m": "m", "cm": "cm", "mm": "mm"})
+                unit = choice("Unit of the calibration", UNITS)
                 state = choice("The views are", {"As they look": "", "Raw": "raw", "Rectified": "rectified"})
                 gr.Markdown(
                     "Or type that of a rectified pair. `doffs` is the right principal point's x minus the left's."
@@ -122,29 +128,31 @@ def stereo_tab() -> None:
             button = gr.Button("Match the pair", variant="primary")
         with gr.Column(scale=3, elem_classes="answer"):
             calibration = [files, *typed, unit, state]
-            panel = DepthPanel("stereo", stereo_job, [*views, model, *calibration, fill])
+            panel = DepthPanel("stereo", stereo_job, [*views, model, *calibration, layout, fill])
     panel.connect(button)
-    clear_with(views, calibration)
-    load_on_click(gallery, [[left, right, [rig]]], [*views, *calibration], panel)
+    clear_with(views, [*calibration, layout])
+    load_on_click(gallery, [[left, right, [rig]]], [*views, *calibration, layout], panel)
 
 
 def video_tab() -> None:
     clip = EXAMPLES / "pan.mp4"
     with gr.Row():
         with gr.Column(scale=2):
-            video = upload(f"Video; its first {jobs.MAX_SECONDS} s are used", "video")
+            video = upload(f"Video; the first {jobs.MAX_FRAMES // 30} s are used, at 30 frames a second", "video")
             gallery = examples(jobs.VideoJob(str(clip), "").preview())
+            layout = choice("Each frame holds", {"As it looks": "", "One view": "mono"} | jobs.LAYOUTS)
             model, button = model_choice("APDEPTH_MODELS"), gr.Button("Estimate video depth", variant="primary")
         with gr.Column(scale=3, elem_classes="answer"):
-            panel = VideoPanel("video", [video, model])
+            panel = VideoPanel("video", [video, model, layout])
     panel.connect(button)
-    load_on_click(gallery, [[clip]], [video], panel)
+    clear_with([video], [layout])
+    load_on_click(gallery, [[clip]], [video, layout], panel)
 
 
 def build() -> gr.Blocks:
     # The first of each is loaded now, so that a server which cannot work says so at once.
-    jobs.pipeline(next(iter(jobs.offered("APDEPTH_MODELS"))))
-    jobs.stereo_model(next(iter(jobs.offered("APDEPTH_STEREO_MODELS"))))
+    jobs.pipeline()
+    jobs.stereo_model()
     with gr.Blocks(title="ApDepth", analytics_enabled=False, delete_cache=(CLEAN_EVERY, KEEP_FOR)) as demo:
         gr.Markdown(
             "# ApDepth\nDepth from a photo, a stereo pair or a video. `mini` and `large` are our own models, not the "
@@ -159,8 +167,8 @@ def build() -> gr.Blocks:
 
 def launch(**options: Any) -> gr.Blocks:
     """On loopback, unless GRADIO_SERVER_NAME says otherwise, as it does on Hugging Face."""
-    demo, limit = build(), f"{MAX_UPLOAD_MB}mb"
-    demo.launch(max_file_size=limit, css=STYLE, ssr_mode=False, enable_monitoring=False, run_history=False, **options)
+    demo, limits = build(), {"max_file_size": f"{MAX_UPLOAD_MB}mb", "state_session_capacity": MAX_VISITORS}
+    demo.launch(css=STYLE, ssr_mode=False, enable_monitoring=False, run_history=False, **limits, **options)
     return demo
 
 

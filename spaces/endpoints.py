@@ -7,7 +7,8 @@ from typing import Any
 
 import gradio as gr
 import results
-from jobs import PhotoJob, StereoJob, VideoJob, offered
+from jobs import LAYOUTS, PhotoJob, StereoJob, VideoJob, offered
+from measuring import Measuring
 from messages import FAILURES, explain
 
 _FILES = ["0..1 array", "0..1 picture", "Depth array", "Mesh"]
@@ -23,9 +24,9 @@ def _plain_errors(job: Any) -> Iterator[None]:
 
 def _answer(job: PhotoJob | StereoJob) -> tuple[Any, ...]:
     with _plain_errors(job):
-        result, files = results.small_result(job, ()), results.downloads(job, _FILES)
+        result, files = Measuring(job), results.downloads(job, _FILES)
         mesh = next(file for file in files if file.endswith(".glb"))
-        return (result.colors(), result.picture()), mesh, files, results.summary(job, result)
+        return (result.depth.colors(), result.depth.picture()), mesh, files, result.summary()
 
 
 def photo(path: str | None, model: str, points: str | None = None, scale: float | None = None) -> tuple[Any, ...]:
@@ -45,8 +46,8 @@ def stereo(
     return _answer(StereoJob(left_path, right_path, model, files, focal_length, baseline, doffs))
 
 
-def video(path: str | None, model: str) -> str:
-    with _plain_errors(job := VideoJob(path, model)), results.workspace() as folder:
+def video(path: str | None, model: str, layout: str | None = None) -> str:
+    with _plain_errors(job := VideoJob(path, model, layout)), results.workspace() as folder:
         return results.keep(job.run(folder))
 
 
@@ -57,10 +58,11 @@ def add_endpoints() -> None:
             gr.Dropdown(list(offered(variable))) for variable in ("APDEPTH_MODELS", "APDEPTH_STEREO_MODELS")
         )
         files, numbers = [gr.File() for _ in range(3)], [gr.Number(None) for _ in range(3)]
+        layout = gr.Dropdown(["mono", *LAYOUTS.values()], value=None)
         answer = [gr.ImageSlider(format="png"), gr.File(), gr.File(file_count="multiple"), gr.Textbox()]
         for call, inputs, outputs in [
             (photo, [files[0], model, files[1], numbers[0]], answer),
             (stereo, [*files[:2], stereo_model, files[2], *numbers], answer),
-            (video, [files[0], model], answer[1]),
+            (video, [files[0], model, layout], answer[1]),
         ]:
             gr.Button().click(call, inputs, outputs, api_name=call.__name__, concurrency_id="model")

@@ -16,8 +16,9 @@ import apdepth
 from apdepth import DepthMap, InputError
 
 MAX_MEGAPIXELS, MAX_FRAME_MEGAPIXELS = 64, 9
-MAX_SECONDS, MAX_FRAMES = 5, 150
+MAX_FRAMES, _SHOWN_SIDE = 150, 1024
 _DEFAULT_MODELS = {"APDEPTH_MODELS": "mini, large, da2-small, da2-base, da2-large", "APDEPTH_STEREO_MODELS": "mini"}
+LAYOUTS = {"Two views, side by side": "side_by_side", "Two views, one above the other": "over_under"}
 _ONE_JOB = Lock()
 
 
@@ -41,12 +42,18 @@ def _load(load: Callable[..., Any], location: str) -> Any:
         raise InputError(f'This server could not load {Path(location).name}. Choose another under "Model".') from error
 
 
-def pipeline(name: str) -> apdepth.ApDepthPipeline:
-    return _load(apdepth.load, offered("APDEPTH_MODELS")[name])
+def pipeline(name: str = "") -> apdepth.ApDepthPipeline:
+    return _load(apdepth.load, _location("APDEPTH_MODELS", name))
 
 
-def stereo_model(name: str) -> Any:
-    return _load(apdepth.load_stereo, offered("APDEPTH_STEREO_MODELS")[name])
+def stereo_model(name: str = "") -> Any:
+    return _load(apdepth.load_stereo, _location("APDEPTH_STEREO_MODELS", name))
+
+
+def _location(variable: str, name: str) -> str:
+    """Without a name, that of the first model."""
+    models = offered(variable)
+    return models[name or next(iter(models))]
 
 
 def checked(path: str | None, role: str) -> Path:
@@ -60,6 +67,19 @@ def checked(path: str | None, role: str) -> Path:
     if pixels > MAX_MEGAPIXELS * 1e6:
         raise InputError(f"This demo takes up to {MAX_MEGAPIXELS} megapixels, and {role} has {pixels / 1e6:.0f}.")
     return Path(path)
+
+
+def shrunk(image: Image.Image) -> Image.Image:
+    """A copy that is quick to send, without the upload's metadata."""
+    small = image.copy()
+    small.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE), reducing_gap=1)
+    small.info = {}
+    return small
+
+
+@lru_cache(16)
+def _preview(path: str, role: str) -> Image.Image:
+    return shrunk(apdepth.read_image(checked(path, role)))
 
 
 @dataclass(frozen=True)
@@ -84,7 +104,7 @@ class PhotoJob:
         return Path(self.photo or "").stem
 
     def preview(self) -> list[Image.Image]:
-        return [apdepth.read_image(checked(self.photo, "a photo"))] if self.photo else []
+        return [_preview(self.photo, "a photo")] if self.photo else []
 
     def run(self) -> Result:
         result = apdepth.predict(checked(self.photo, "a photo"), pipeline(self.model))
@@ -102,6 +122,7 @@ class StereoJob:
     doffs: float | None = None
     unit: str | None = None
     views: str | None = None
+    layout: str | None = None
     fill: bool = False
 
     @property
@@ -109,7 +130,7 @@ class StereoJob:
         return Path(self.left or "").stem
 
     def preview(self) -> list[Image.Image]:
-        return [apdepth.read_image(checked(view, "a view")) for view in (self.left, self.right) if view]
+        return [_preview(view, "a view") for view in (self.left, self.right) if view]
 
     def _rig(self) -> Any:
         if not (self.focal_length or self.baseline or self.doffs):
@@ -121,16 +142,17 @@ class StereoJob:
 
     def run(self) -> Result:
         left, right = checked(self.left, "the left view"), self.right and checked(self.right, "the right view")
-        fill = self.fill and pipeline(next(iter(offered("APDEPTH_MODELS"))))
+        fill = self.fill and pipeline()
+        options = {"fill": fill, "views": self.views or None, "layout": None if right else self.layout or None}
         found = apdepth.predict_stereo(
-            left, right or None, stereo_model(self.model), calibration=self._rig(), fill=fill, views=self.views or None
+            left, right or None, stereo_model(self.model), calibration=self._rig(), **options
         )
-        pictures = {"occlusion": Image.fromarray(np.uint8(255) * found.occluded)}
-        note = "_disp.npy holds disparity in pixels."
+        pictures = {"occlusion": Image.fromarray(255 * np.asarray(found.occluded, np.uint8))}
+        depth, note = found.to_depth_map(), "The file _disp.npy holds disparity in pixels."
         if found.from_raw_views:
-            pictures["rectified"] = found.image
+            pictures["rectified"] = depth.colors()
             note += " The views were raw, so the maps are for the rectified left view."
-        return Result(found.to_depth_map(), note, {"disp": found.disparity}, pictures)
+        return Result(depth, note, {"disp": found.disparity}, pictures)
 
 
 @lru_cache(2)
@@ -143,25 +165,29 @@ def full_result(job: PhotoJob | StereoJob) -> Result:
 class VideoJob:
     video: str | None
     model: str
+    layout: str | None = None
+    """`"mono"` or a stereo layout. Without one, a clip that looks like stereo is refused."""
 
     def preview(self) -> list[Image.Image]:
         if not self.video:
             return []
-        with apdepth.open_clip(Path(self.video), max_seconds=MAX_SECONDS) as clip:
+        with apdepth.open_clip(Path(self.video), max_seconds=1) as clip:
             (first,) = next(clip.frames).views
         if first.width * first.height > MAX_FRAME_MEGAPIXELS * 1e6:
             raise InputError(f"This demo takes videos of up to 4K, and this one is {first.width}x{first.height}.")
-        return [first]
+        return [shrunk(first)]
 
     def seconds(self) -> tuple[float, float | None]:
         """How much of the video is used, and its whole length if its header says."""
-        with apdepth.open_clip(Path(str(self.video)), max_seconds=MAX_SECONDS) as clip:
-            limit = min(MAX_SECONDS, float(MAX_FRAMES / clip.rate))
-            return limit, clip.length and float(clip.length / clip.rate)
+        with apdepth.open_clip(Path(str(self.video)), max_seconds=1) as clip:
+            return float(MAX_FRAMES / clip.rate), clip.length and float(clip.length / clip.rate)
 
-    def run(self, folder: Path, progress: Callable[[int, int | None], object] | None = None) -> Path:
+    def run(self, folder: Path, **options: Any) -> Path:
         if not self.preview():
             raise InputError("Add a video first.")
-        options = {"outputs": ["disparity"], "max_seconds": self.seconds()[0], "stereo": False, "progress": progress}
+        if self.layout and self.layout != "mono":
+            model, options["layout"] = stereo_model(), self.layout
+        else:
+            model, options["stereo"] = pipeline(self.model), False if self.layout else None
         with _ONE_JOB:
-            return apdepth.predict_video(pipeline(self.model), Path(str(self.video)), folder, **options)
+            return apdepth.predict_video(model, Path(str(self.video)), folder, max_seconds=self.seconds()[0], **options)

@@ -5,14 +5,13 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from gradio.processing_utils import save_file_to_cache
 from gradio.utils import get_upload_folder
-from jobs import PhotoJob, StereoJob, full_result
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from jobs import PhotoJob, StereoJob, full_result, shrunk
+from PIL import Image, ImageDraw, ImageFont
 
 import apdepth
 from apdepth import DepthMap
@@ -35,7 +34,7 @@ DOWNLOADS = {
     "0..1 picture": ("depth_bw", "_pred.png"),
 }
 CAMERA_POSITION = (90, 90, 1)
-_VERTICES, _SIDE = 120_000, 1024
+_VERTICES = 120_000
 _VIEWER_HALF_ANGLE = 0.4
 """Gradio's 3D viewer sees this many radians above its axis, and ignores a file's camera."""
 
@@ -51,29 +50,16 @@ def keep(path: str | Path) -> str:
     return save_file_to_cache(path, get_upload_folder())
 
 
-def shrunk(image: Image.Image) -> Image.Image:
-    """A copy that is quick to send, without the upload's metadata."""
-    small = ImageOps.contain(image, (_SIDE, _SIDE)) if max(image.size) > _SIDE else image.copy()
-    small.info = {}
-    return small
-
-
-def side_by_side(images: Sequence[Image.Image]) -> Image.Image | None:
-    if not images:
+def side_by_side(views: Sequence[Image.Image]) -> Image.Image | None:
+    if not views:
         return None
-    views = list(map(shrunk, images))
     joined = Image.new("RGB", (sum(view.width for view in views), max(view.height for view in views)))
     for index, view in enumerate(views):
         joined.paste(view, (sum(earlier.width for earlier in views[:index]), 0))
     return joined
 
 
-@lru_cache(32)
-def small_result(job: PhotoJob | StereoJob, points: tuple[Point, ...] = ()) -> DepthMap:
-    """At the size that is shown, so that a click is answered at once and a visitor holds little memory."""
-    if points:
-        return small_result(job, ()).with_points(list(points), "m")
-    full = full_result(job).depth
+def shrunk_depth(full: DepthMap) -> DepthMap:
     image = shrunk(full.colors())
     size = image.height, image.width
     rows = ((np.arange(image.height) + 0.5) * full.shape[0] / image.height).astype(int)
@@ -82,6 +68,11 @@ def small_result(job: PhotoJob | StereoJob, points: tuple[Point, ...] = ()) -> D
     camera = None if full.camera_source == "assumed" else full.camera.resized(full.shape, size)
     fields = {"sky": full.sky[at], "has_true_shape": full.has_true_shape, "camera_source": full.camera_source}
     return DepthMap(full.depth[at], full.unit, image, camera, relative=full.relative[at], **fields)
+
+
+def with_clicks(result: DepthMap, points: Sequence[Point]) -> DepthMap:
+    """A click cannot have swapped axes, so it is believed even where the model disagrees."""
+    return result.with_points(list(points), "m", check_points=False) if points else result
 
 
 def picture(result: DepthMap, view: str, marks: dict[tuple[int, int], str]) -> Image.Image:
@@ -101,14 +92,6 @@ def picture(result: DepthMap, view: str, marks: dict[tuple[int, int], str]) -> I
     return shown
 
 
-def distance_at(result: DepthMap, x: int, y: int) -> str:
-    if result.sky[y, x]:
-        return "too far to tell"
-    if not (depth := result.depth[y, x]):
-        return "unknown"
-    return f"{depth:.3g} m" if result.unit == "m" else f"{depth / result.range[0]:.3g} times the nearest"
-
-
 def scene(result: DepthMap) -> str:
     """A mesh that looks like the photo from `CAMERA_POSITION`, with its subject at a distance of 1.
 
@@ -122,7 +105,7 @@ def scene(result: DepthMap) -> str:
     distance = float(np.quantile(seen if seen.size else -surface.vertices[:, 2], 0.3))
     fit = min(1, math.tan(_VIEWER_HALF_ANGLE) * surface.camera.fy / (height / 2))
     camera = replace(surface.camera, fx=surface.camera.fx / fit, fy=surface.camera.fy / fit)
-    vertices, subject = surface.vertices * np.float32([fit, fit, 1]) / distance, np.float32([0, 0, -1])
+    vertices, subject = surface.vertices * [fit, fit, 1] / distance, np.array([0, 0, -1])
     reach = 1.01 * np.abs(vertices - subject).max(0)
     specks = len(vertices) + np.repeat([[0], [1]], 3, 1)
     vertices = np.vstack([vertices, subject - reach, subject + reach]).astype(np.float32)
@@ -132,14 +115,16 @@ def scene(result: DepthMap) -> str:
         return keep(folder / "view.glb")
 
 
-def downloads(job: PhotoJob | StereoJob, chosen: Sequence[str], points: tuple[Point, ...] = ()) -> list[str]:
-    """At the upload's size, and named after it."""
+def downloads(
+    job: PhotoJob | StereoJob, chosen: Sequence[str], points: Sequence[Point] = (), small: tuple[int, ...] = ()
+) -> list[str]:
+    """At the upload's size, and named after it. `points` are in a picture of the height and width `small`."""
     full = full_result(job)
     result = full.depth
     if points:
-        measured = np.array(points)
-        measured[:, :2] = (measured[:, :2] + 0.5) * np.divide(result.shape, small_result(job, ()).shape)[::-1] - 0.5
-        result = result.with_points(measured, "m")
+        measured = np.array(points, float)
+        measured[:, :2] = (measured[:, :2] + 0.5) * np.divide(result.shape, small)[::-1] - 0.5
+        result = with_clicks(result, measured.tolist())
     with workspace() as folder:
         for output, ending in map(DOWNLOADS.__getitem__, chosen):
             ending = ending.replace("_depth.", "_depth_m.") if result.unit == "m" else ending
@@ -149,10 +134,3 @@ def downloads(job: PhotoJob | StereoJob, chosen: Sequence[str], points: tuple[Po
         for ending, image in full.pictures.items():
             Image.fromarray(np.asarray(image)).save(folder / f"{job.name}_{ending}.png")
         return [keep(path) for path in sorted(folder.iterdir())]
-
-
-def summary(job: PhotoJob | StereoJob, result: DepthMap) -> str:
-    full = full_result(job)
-    completion = result.completion or full.depth.completion
-    sentences = [result.describe(), *([str(completion)] if completion and len(completion.inliers) > 1 else [])]
-    return " ".join([*(f"{text[0].upper()}{text[1:]}." for text in sentences), full.note]).strip()

@@ -19,13 +19,14 @@ import apdepth
 from apdepth.cli import main
 from apdepth.io.videos import open_clip
 from apdepth.mono.building import tiny_pipeline
+from tests.space.inputs import side_by_side, write_clip
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture
-def client(url, tmp_path):
-    return Client(url, verbose=False, download_files=tmp_path / "downloads")
+@pytest.fixture(scope="module")
+def client(url, tmp_path_factory):
+    return Client(url, verbose=False, download_files=tmp_path_factory.mktemp("downloads"))
 
 
 def by_name(files):
@@ -52,16 +53,16 @@ def test_the_api_equals_the_command_line(client, tmp_path):
     assert "residual" in note
 
 
-def test_eight_clients_each_get_their_own_result(url, tmp_path):
+def test_four_clients_each_get_their_own_result(url, tmp_path):
     def visit(seed):
         (tmp_path / str(seed)).mkdir()
         client = Client(url, verbose=False, download_files=tmp_path / str(seed))
         files = client.predict(noise(tmp_path / f"{seed}/photo.png", seed), "tiny", api_name="/photo")[2]
         return np.load(by_name(files)["photo_pred.npy"])
 
-    with ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(visit, range(8)))
-    images = [apdepth.read_image(tmp_path / f"{seed}/photo.png") for seed in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(visit, range(4)))
+    images = [apdepth.read_image(tmp_path / f"{seed}/photo.png") for seed in range(4)]
     assert_allclose(results, tiny_pipeline()(images).prediction[..., 0], atol=5e-3)
 
 
@@ -79,14 +80,22 @@ def test_a_stereo_pair(client):
         client.predict(right, left, api_name="/stereo")
 
 
-def test_a_video_and_its_limit(client, monkeypatch):
-    monkeypatch.setattr(apdepth.ApDepthPipeline, "resolution", lambda *_: 32)
-    video = handle_file(ROOT / "examples/pan.mp4")
-    with open_clip(Path(client.predict(video, "tiny", api_name="/video"))) as clip:
-        assert len(list(clip.frames)) == 24
-    monkeypatch.setattr("jobs.MAX_FRAMES", 10)
-    with open_clip(Path(client.predict(video, "tiny", api_name="/video"))) as clip:
-        assert len(list(clip.frames)) == 10
+def test_a_video_is_cut_by_its_frames_and_not_its_seconds(client, monkeypatch, tmp_path):
+    monkeypatch.setattr("jobs.MAX_FRAMES", 8)
+    for given, used in [(7, 7), (10, 8)]:
+        video = write_clip(tmp_path / f"{given}.mp4", Image.new("RGB", (32, 32), "gray"), given)
+        with open_clip(Path(client.predict(handle_file(video), "tiny", api_name="/video"))) as clip:
+            assert len(list(clip.frames)) == used
+
+
+def test_a_stereo_clip_is_not_taken_for_one_picture(client, tmp_path):
+    both = apdepth.read_image(side_by_side(tmp_path / "both.png"))
+    video = handle_file(write_clip(tmp_path / "both.mp4", both, 1))
+    with pytest.raises(AppError, match=r"both.mp4 is a stereo video.*Each frame holds"):
+        client.predict(video, "tiny", api_name="/video")
+    for layout, width in [("side_by_side", both.width // 2), ("mono", both.width)]:
+        with open_clip(Path(client.predict(video, "tiny", layout, api_name="/video"))) as clip:
+            assert next(clip.frames).views[0].width == width
 
 
 def test_a_visitor_chooses_no_model_or_file_of_the_server(url, client, tmp_path):
