@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
@@ -125,8 +125,9 @@ class Calibration:
     """The right rectified principal point's x minus the left one's."""
     extrinsics: np.ndarray | None = None
     """4x4, in meters: from a LiDAR's frame to that of `intrinsics`."""
-    name: str = "the calibration"
-    rig_problem: str | None = None
+    name: str = field(default="the calibration", compare=False)
+    """For messages. It may be a local path, which `compare=False` keeps out of an output folder's records."""
+    rig_problem: str | None = field(default=None, compare=False)
     """Why the rig cannot be used. One of its cameras still can."""
 
     @classmethod

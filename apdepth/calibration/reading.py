@@ -6,13 +6,15 @@ from os import PathLike
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+
 from apdepth.calibration.cameras import Calibration
 from apdepth.calibration.formats import interpret, prepare
 from apdepth.calibration.keys import Values
 from apdepth.errors import InputError
 from apdepth.io.calibration_files import read_entries
 
-File = str | PathLike[str] | IO[bytes]
+File = str | PathLike[str] | IO[bytes] | np.ndarray
 CalibrationSource = Calibration | File | Sequence[File]
 SUFFIXES = (".txt", ".yml", ".yaml", ".xml", ".json", ".npz")
 _HALVES = [("left", "right"), ("Left", "Right"), ("intrinsic", "extrinsic"), ("cam_to_cam", "velo_to_cam")]
@@ -20,9 +22,13 @@ _PARTNERS = dict(_HALVES) | {second: first for first, second in _HALVES}
 
 
 def _read(file: File) -> Values:
+    if isinstance(file, np.ndarray):
+        return prepare(Values("the array", [("", " ".join(map(str, file.ravel().tolist())))]))
     if isinstance(file, str | PathLike):
         with Path(file).open("rb") as stream:
             return _read(stream)
+    if not hasattr(file, "read"):
+        raise InputError(f"a calibration is a file, or a camera matrix as a NumPy array, not a {type(file).__name__}")
     return prepare(Values(str(file.name), read_entries(file)))
 
 
@@ -62,7 +68,8 @@ def read_calibration(
 
     Args:
         source: A file, or several that belong together. The other half of a ROS pair, OpenCV's `extrinsics.yml`
-            and KITTI's `calib_velo_to_cam.txt` are found if they lie beside the first file.
+            and KITTI's `calib_velo_to_cam.txt` are found if they lie beside the first file. An array is a 3x3 camera
+            matrix, or a LiDAR's 4x4 pose.
         unit: Of the lengths in a file that does not say, such as `"mm"`. Without it, a baseline of up to 2 is meters.
         photo: The left or only image's path. KITTI's files hold four cameras, and its folder says which took it.
 

@@ -3,7 +3,7 @@
 import errno
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
@@ -18,7 +18,7 @@ from apdepth.io.photo_pairs import find_pairs
 from apdepth.io.photo_search import Photo, find_photos
 from apdepth.io.units import describe_range
 from apdepth.results.folder import OutputFolder
-from apdepth.results.folder_identity import content_digest, model_identity
+from apdepth.results.folder_identity import model_identity
 from apdepth.results.outputs import Outputs
 from apdepth.stereo.matching import StereoResult
 from apdepth.stereo.result_files import KITTI_LIMIT, file_endings, write_result
@@ -152,7 +152,7 @@ def predict_stereo_files(
         name, rig = photos[0].name, calibration_for(photos[0])
         paths = _output_paths(chosen, name)
         files = [*(f"{name}{ending}" for ending in file_endings(rig, occlusion, confidence)), *map(str, paths.values())]
-        settings = options | vars(chosen) | {"calibration": rig and content_digest(replace(rig, name=""))}
+        settings = options | vars(chosen) | {"calibration": rig}
         entry = folder.entry(name, inputs=outcome.paths, model=identity, settings=settings, files=files)
         outcome.skipped = skip_existing and entry.is_current()
         if outcome.skipped:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import replace
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
@@ -20,7 +19,7 @@ from apdepth.io.frame_files import files_by_frame
 from apdepth.io.sparse_depth import sensor_files
 from apdepth.io.videos import Clip, Frame, VideoSource, open_clip, source_label
 from apdepth.results.depth_map import DepthMap
-from apdepth.results.folder_identity import content_digest, model_identity
+from apdepth.results.folder_identity import model_identity
 from apdepth.stereo.layouts import evident_layout
 from apdepth.stereo.modeling_stereo import StereoModel
 from apdepth.stereo.pair_survey import NOTHING_IN_COMMON, NoMatchError
@@ -29,8 +28,8 @@ if TYPE_CHECKING:
     from apdepth.inference.models import Model
 
 VideoModel = Union["Model", StereoModel, StereoMatcher]
-_LAYOUT_CHECKS = (0, 24)
-"""The frames that are checked for a second view. The first may be black."""
+_LAYOUT_CHECKS = (0, 3, 12, 48)
+"""The frames that are checked for a second view. The first ones may be black."""
 _BAD_FILES_IN_A_ROW = 5
 _FRAMES_TO_FIND_A_LAYOUT = 150
 
@@ -110,10 +109,7 @@ class MonoClip:
 
     def identity(self) -> tuple[str, dict[str, Any]]:
         """The model, and all else that decides the results."""
-        settings = self._predictor.settings
-        calibration = (read := settings.calibration_for(None)) and content_digest(replace(read, name=""))
-        described = vars(settings) | {"calibration": calibration, "points": self._points}
-        return model_identity(self._predictor.pipeline), described
+        return model_identity(self._predictor.pipeline), vars(self._predictor.settings) | {"points": self._points}
 
     def results(self) -> Iterator[DepthMap]:
         def prepare(frame: Frame) -> tuple[Any, float]:
@@ -155,9 +151,8 @@ class StereoClip:
     def identity(self) -> tuple[str, dict[str, Any]]:
         """The models, and all else that decides the results."""
         matcher = self._matcher
-        settings = {name: getattr(matcher, name) for name in ("occlusion", "max_disparity", "layout", "views")}
-        settings["calibration"] = matcher.calibration and content_digest(replace(matcher.calibration, name=""))
-        return model_identity(matcher.model, matcher.fill), settings
+        settings = ("calibration", "occlusion", "max_disparity", "layout", "views")
+        return model_identity(matcher.model, matcher.fill), {name: getattr(matcher, name) for name in settings}
 
     def _matched(self) -> Iterator[tuple[DepthMap, float]]:
         """A clip that starts dark shows its layout only later, and with it the size of those first maps."""

@@ -72,13 +72,24 @@ def partner_files(frames: Sequence[Path], others: Sequence[Path], roles: Iterabl
     return {index: by_number[number] for index, number in enumerate(last_numbers(frames) or []) if number in by_number}
 
 
+def _from_first_frame(stamps: list[float], rate: float, length: int | None, folder: Path) -> list[float]:
+    """A video file has no Unix time. Only a sensor that ran just as long can be taken to have started with it."""
+    span, seconds = stamps[-1] - stamps[0], ((length or 1) - 1) / rate
+    if length and abs(span - seconds) > max(typical_period(stamps), 1 / rate) * _SPARE_FILES:
+        raise InputError(
+            f"the files in {folder} span {span:.2f} s and the video {seconds:.2f} s, so it is unclear which goes with "
+            "its first frame. Name them by frame number, or by seconds from the first frame, such as 0.100"
+        )
+    return [time - stamps[0] for time in stamps]
+
+
 def files_by_frame(
     files: Sequence[Path], frames: Sequence[Path], rate: float, length: int | None
 ) -> Callable[[int, float], Path | None]:
     """A function from a frame's position and seconds to its sensor file. `frames` is empty for a video file."""
     folder, files = files[0].parent, in_frame_order(set(files) - set(frames))
     if not frames and (stamps := timestamps(files)):
-        times = [time - stamps[0] for time in stamps] if stamps[0] > _UNIX_TIME else stamps
+        times = _from_first_frame(stamps, rate, length, folder) if stamps[0] > _UNIX_TIME else stamps
 
         def nearest(_: int, time: float) -> Path | None:
             position = bisect_left(times, time - 0.5 / rate)

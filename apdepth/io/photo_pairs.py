@@ -23,6 +23,8 @@ def find_pairs(left: Path, right: Path, output_dir: Path | None = None) -> tuple
     if left.is_dir() != right.is_dir():
         raise InputError(f"give two images or two folders, not one of each: {left} and {right}")
     if not left.is_dir():
+        if left.samefile(right):
+            raise InputError(f"{left} is given for both cameras")
         return [PhotoPair(lefts[0], rights[0])], []
     if len({folder.resolve() for folder in (left, right, *outputs)}) < 2 + len(outputs):
         raise InputError("the left images, the right images and the results each need a folder of their own")

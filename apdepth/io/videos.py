@@ -110,6 +110,8 @@ def open_clip(
     """
     if not all(limit is None or limit > 0 for limit in (rate, max_seconds)):
         raise InputError("a frame rate and a limit in seconds must be above 0")
+    if str(source) == str(right):
+        raise InputError(f"{source_label(source)} is given for both cameras")
     rate = None if rate is None else Fraction(rate).limit_denominator(1001)
     with ExitStack() as stack:
         sources = [source] if right is None else [source, right]

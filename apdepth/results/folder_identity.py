@@ -36,7 +36,7 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, Fraction):
         return str(value)
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.compare}
     array = np.ascontiguousarray(value)
     if array.dtype == object:
         raise TypeError(f"a {type(value).__name__} cannot be recorded")

@@ -145,7 +145,7 @@ def fill_disparity(
     rise = (before + after) / (2 * cost) - 1
     weights = _ramp(confidence[grid], LEAST_CONFIDENCE, 1) ** 12 * (_PLAIN_WEIGHT + _ramp(rise, 0.05, 0.4) ** 2)
 
-    monocular = np.float32(monocular / max(float(monocular[grid].max()), 1e-12))
+    monocular = (monocular / max(float(monocular[grid].max()), 1e-12)).astype(np.float32)
     scale, shift = _fit_line(monocular[grid], disparity[grid], weights)
     aligned = scale * monocular + shift
     shape = np.log(monocular + np.float32(0.05 * np.median(monocular[grid]) + 1e-3))

@@ -6,8 +6,6 @@ from PIL import Image
 from apdepth.io.layouts import LAYOUTS, split_views
 from apdepth.stereo.pair_survey import show_one_scene
 
-__all__ = ["evident_layout", "split_views"]
-
 
 def evident_layout(image: Image.Image | np.ndarray) -> str | None:
     """The layout whose halves show one scene, raw or rectified. `None` for an ordinary photo."""

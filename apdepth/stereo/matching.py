@@ -15,8 +15,9 @@ from apdepth.calibration.reading import CalibrationSource
 from apdepth.errors import InputError
 from apdepth.geometry.cameras import StereoCamera
 from apdepth.io.images import ImageSource, load_images
+from apdepth.io.layouts import split_views
 from apdepth.results.depth_map import DepthMap
-from apdepth.stereo.layouts import evident_layout, split_views
+from apdepth.stereo.layouts import evident_layout
 from apdepth.stereo.modeling_stereo import StereoModel
 from apdepth.stereo.occlusion import (
     LEAST_CONFIDENCE,
@@ -284,5 +285,7 @@ def match_stereo(
         meters = result.depth()
         ```
     """
-    choices = {"occlusion": occlusion, "check": check, "max_disparity": max_disparity, "layout": layout, "views": views}
-    return PairMatcher(model, calibration, **choices).match(left, right)  # type: ignore[arg-type]
+    matcher = PairMatcher(
+        model, calibration, occlusion=occlusion, check=check, max_disparity=max_disparity, layout=layout, views=views
+    )
+    return matcher.match(left, right)

@@ -110,6 +110,14 @@ def test_a_raw_rig_as_scripts_save_it(read, tmp_path):
         read_camera(write_opencv(tmp_path / "rig.yml", lenses | {"baseline": 0.12}))
 
 
+def test_arrays_in_place_of_files():
+    calibration = read_calibration([RAW["K1"], np.eye(4)])
+    assert astuple(calibration.intrinsics) == (700, 705, 320, 240) and calibration.extrinsics.trace() == 4
+    assert read_calibration(RAW["K2"]).intrinsics.fx == 710
+    with pytest.raises(InputError, match="not a dict"):
+        read_calibration(RAW)
+
+
 def test_one_photo_is_raw_unless_its_name_says_otherwise(tmp_path):
     rig = read_calibration(write_ros(tmp_path)[0])
     for path in (None, "left/01.jpg", "directory/unrectified.png", "rectory/raw/01.jpg"):

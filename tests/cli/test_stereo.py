@@ -132,6 +132,11 @@ def test_one_folder_cannot_be_both_views(pair, tmp_path, capsys):
     assert "a folder of their own" in errors and "two images or two folders" in errors
 
 
+def test_one_file_cannot_be_both_views(pair, tmp_path, capsys):
+    assert stereo(pair[0], pair[0], "--output_dir", tmp_path / "out") == 1
+    assert "both cameras" in capsys.readouterr().err
+
+
 def test_a_kitti_png_holds_no_wrong_value():
     disparity = np.array([[0, 0.001, 17.5, 255.99, 256, 700]], np.float32)
     assert np.array(kitti_picture(disparity)).tolist() == [[1, 1, 4480, 65533, 0, 0]]

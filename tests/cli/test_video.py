@@ -146,7 +146,9 @@ def test_nothing_private_leaves(tiny, tmp_path):
         stream = container.add_stream("libx264", 30, width=96, height=64)
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(ROOM)), *stream.encode()])
     assert b"Jane Doe" in (tmp_path / "a.mov").read_bytes()
-    apdepth.predict_video(tiny, tmp_path / "a.mov", tmp_path / "out", outputs=["disparity"], **SMALL)
+    (tmp_path / "camera.txt").write_text("focal_length: 90")
+    options = {"outputs": ["disparity"], "calibration": tmp_path / "camera.txt", **SMALL}
+    apdepth.predict_video(tiny, tmp_path / "a.mov", tmp_path / "out", **options)
     written = b"".join(path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file())
     assert not any(secret in written for secret in (b"Jane Doe", b"48.8577", bytes(tmp_path), tmp_path.name.encode()))
 
@@ -268,7 +270,8 @@ def test_a_raw_rig_also_gives_the_view_that_its_depth_is_for(rig, tmp_path):
 
 
 def test_an_evident_stereo_clip_is_not_taken_for_one_picture(rig, run, tmp_path, capsys):
-    write_video(tmp_path / "a.mp4", np.concatenate(rig[:2], 2))
+    both = np.concatenate(rig[:2], 2)
+    write_video(tmp_path / "a.mp4", [*(0 * both), *both])
     assert run("video a.mp4 --output_dir out") == 1
     assert "side-by-side" in capsys.readouterr().err
     assert run("video a.mp4 --output_dir out --mono") == 0

@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import contextmanager
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -13,6 +14,7 @@ from PIL import Image
 
 from apdepth.errors import InputError
 from apdepth.io import live
+from apdepth.io.frame_files import files_by_frame
 from apdepth.io.video_writing import video_writer
 from apdepth.io.videos import is_video_source, open_clip
 from tests.clips import photo, read_video, write_video
@@ -136,6 +138,19 @@ def test_two_videos_stay_in_step_past_a_dropped_frame(tmp_path):
     assert_allclose(levels, [[20 * index] * 2 for index in kept], atol=3)
     with pytest.raises(InputError, match="differ in length"):
         read_video(left, write_video(tmp_path / "short.mp4", [gray(0)] * 4))
+
+
+def test_unix_timestamps_must_span_what_the_video_does():
+    files = [Path(f"{1_700_000_000 + tenth / 10:.6f}.png") for tenth in range(20)]
+    assert files_by_frame(files, [], 30, 60)(6, 0.2) == files[2]
+    for length in (30, 120):
+        with pytest.raises(InputError, match="unclear which goes with its first frame"):
+            files_by_frame(files, [], 30, length)
+
+
+def test_one_source_is_not_both_cameras():
+    with pytest.raises(InputError, match="both cameras"), open_clip("a.mp4", "a.mp4"):
+        pass
 
 
 def test_two_folders_pair_by_name_and_not_by_order(tmp_path):
