@@ -10,7 +10,7 @@ from apdepth.evaluation.boundaries import boundary_f1
 from apdepth.evaluation.protocols import DepthProtocol
 from apdepth.geometry.alignment import apply_alignment, fit_alignment
 from apdepth.geometry.blocks import blocks
-from apdepth.io.arrays import as_map, as_mask, require_finite
+from apdepth.io.arrays import as_array, as_map, as_mask, require_finite
 
 DEPTH_METRICS = (
     *("abs_rel", "sq_rel", "rmse", "rmse_log", "log10"),
@@ -69,7 +69,8 @@ def align_depth(
     prediction: Any, reference: Any, mask: Any = None, protocol: DepthProtocol = DEFAULT_PROTOCOL
 ) -> AlignedDepth | None:
     """Fit and clip one prediction as `protocol` says. The result is `None` if no pixel counts."""
-    reference = as_map(reference)
+    stored = as_array(reference)
+    reference = as_map(np.where(stored == 65535, 0, stored) if stored.dtype == np.uint16 else stored)
     prediction = as_map(prediction, like=reference)
     scored = protocol.scored_pixels(reference, as_mask(mask, like=reference))
     if not scored.any():
@@ -91,7 +92,7 @@ def score_depth(
 
     Args:
         prediction: An HxW array or tensor; axes of length 1 around those two are dropped.
-        reference: True depth in meters. Values that are 0, negative, NaN or infinite are missing.
+        reference: True depth in meters. 0, negative values, NaN, infinity and a uint16 of 65535 are missing.
         mask: False where a pixel must not count.
         protocol: By default a least-squares fit in depth, over all ground truth. `protocol_for(row["source"])` gives
             the figures of `apdepth evaluate`, which also limits the range.

@@ -62,6 +62,12 @@ def test_a_median_alignment_forgives_a_scale_and_no_shift():
         metric.compute(predictions=0 * REFERENCES, references=REFERENCES)
 
 
+def test_the_largest_value_of_a_16_bit_reference_is_a_hole():
+    reference = np.array([[1000, 2000, 65535, 4000]], np.uint16)
+    scores = apdepth.load_metric("depth_metrics").compute(predictions=[[[1, 2, 3, 4]]], references=[reference])
+    assert scores["abs_rel"] < 1e-6
+
+
 def test_masks_count_however_the_images_arrive():
     metric = apdepth.load_metric("depth_metrics")
     assert metric.compute(predictions=PREDICTIONS, references=REFERENCES, masks=MASKS) == expected(MASKS) != expected()
