@@ -57,7 +57,7 @@ def evaluate(
         model: A name, folder or Hub id; a baseline (`"prior:mini"`, `"transformers:ID"`, `"marigold:ID"`,
             `"predictions:FOLDER"`, `"sgbm"`); a loaded pipeline or stereo model; or a function from an HxWx3 image, or
             from two, to an HxW map. A list of these, or a dict by name, is compared with its first.
-        dataset: From `load_depth_dataset` or `load_stereo_dataset`, or what they take; a list of datasets; or any rows
+        dataset: From `load_depth_dataset` or `load_stereo_dataset`, or their location; a list of datasets; or any rows
             with `image` and `depth` in meters, or with `left`, `right` and `disparity` in pixels.
         output_dir: Also write the report there, with pictures of each source's `worst` images. Such a run resumes.
         stereo: A path given as `dataset` holds stereo pairs.

@@ -22,6 +22,7 @@ class ApDepthConfig(PreTrainedConfig):
 class ApDepthForDepthEstimation(PreTrainedModel):
     config_class = ApDepthConfig
     main_input_name = "pixel_values"
+    _supports_sdpa = True
 
     def __init__(self, config: ApDepthConfig, pipeline: ApDepthPipeline) -> None:
         super().__init__(config)

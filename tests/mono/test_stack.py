@@ -59,7 +59,8 @@ model.save_pretrained("again")
 pipe = diffusers.DiffusionPipeline.from_pretrained("again", trust_remote_code=True)
 results["again"] = pipe("photo.png").prediction
 pipe.save_pretrained("again")
-half = pipeline("depth-estimation", model="again", trust_remote_code=True, dtype=torch.bfloat16)
+options = {"dtype": torch.bfloat16, "model_kwargs": {"attn_implementation": "sdpa"}}
+half = pipeline("depth-estimation", model="again", trust_remote_code=True, **options)
 assert half.model.unet.dtype == torch.bfloat16 and half("photo.png")["depth"].size == image.size
 np.savez("results.npz", **results)
 """

@@ -20,7 +20,7 @@ from apdepth.mono.loading import load
 from apdepth.results.folder_identity import model_identity
 from apdepth.stereo.loading import load_stereo
 
-_TRANSFORMERS_OUTPUTS = {"dpt": "disparity", "depth_anything": "disparity"}
+_TRANSFORMERS_OUTPUTS = dict.fromkeys(("dpt", "depth_anything", "apdepth"), "disparity")
 _TRANSFORMERS_OUTPUTS |= dict.fromkeys(("zoedepth", "glpn", "depth_pro"), "depth")
 _NEED_TORCHVISION = ("zoedepth", "depth_pro")
 _UNUSED_DPT_LAYER = "fusion_stage.layers.0.residual_layer1."
