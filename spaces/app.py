@@ -32,17 +32,33 @@ UNITS = {"As the file says": "", "m": "m", "cm": "cm", "mm": "mm"}
 CLEAN_EVERY, KEEP_FOR = 600, 3600
 STYLE = """
 .problem { color: var(--error-text-color); background: var(--error-background-fill); padding: 8px 12px; }
-/* A hidden Gradio column would miss updates. */
-.result:not(:has(img, video)) { display: none; }
+/* A hidden Gradio column would miss updates. Gradio also cuts a selector at any comma. */
+.result:not(:has(img)):not(:has(video)) { display: none; }
 /* Room for a phone to scroll to before the result is there. */
 @media (max-width: 799px) { .answer { min-height: 100vh; } }
-.picture img { max-height: min(460px, 60vh); object-fit: contain; }
+.picture img { max-height: min(460px, 60vh); object-fit: contain; user-select: none; }
 [id$="-picture"] img { cursor: crosshair; }
 .examples .grid-wrap { min-height: 0; height: auto; overflow: hidden; }
 .examples .grid-container { grid-template: auto / repeat(5, minmax(0, 1fr)); }
+/* Gradio would cover the box with the bare word "Error". */
+.upload[data-refusal] .wrap:has(span.error) { display: none; }
 .upload .icon-wrap, .upload .or { display: none; }
 .upload .wrap { min-height: 0; font-size: var(--text-md); }
+.upload[data-refusal]:not(:has(a[download]))::after {
+    content: attr(data-refusal); position: absolute; inset: auto 0 0; padding: 4px 12px; pointer-events: none;
+    color: var(--error-text-color); background: var(--error-background-fill);
+}
 """
+# Gradio's own refusal of a large file vanishes after a few seconds.
+SIZE_CHECK = f"""<script>
+for (const kind of ["change", "drop"]) document.addEventListener(kind, event => {{
+    const box = event.target.closest(".upload"), files = event.target.files ?? event.dataTransfer?.files
+    if (!box || !files) return
+    delete box.dataset.refusal
+    if ([...files].some(file => file.size > {MAX_UPLOAD_MB} * 2 ** 20))
+        box.dataset.refusal = "That file is over {MAX_UPLOAD_MB} MB. Add a smaller one."
+}}, true)
+</script>"""
 
 
 def upload(label: str, name: str, **options: Any) -> gr.File:
@@ -168,7 +184,8 @@ def build() -> gr.Blocks:
 def launch(**options: Any) -> gr.Blocks:
     """On loopback, unless GRADIO_SERVER_NAME says otherwise, as it does on Hugging Face."""
     demo, limits = build(), {"max_file_size": f"{MAX_UPLOAD_MB}mb", "state_session_capacity": MAX_VISITORS}
-    demo.launch(css=STYLE, ssr_mode=False, enable_monitoring=False, run_history=False, **limits, **options)
+    options = {"css": STYLE, "head": SIZE_CHECK, "ssr_mode": False} | limits | options
+    demo.launch(enable_monitoring=False, run_history=False, **options)
     return demo
 
 

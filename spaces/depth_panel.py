@@ -30,7 +30,7 @@ class DepthPanel(Panel):
             self.files = gr.File(label="Downloads", file_count="multiple", interactive=False, elem_id=f"{name}-files")
         self.settings = [self.view, self.chosen]
         self._marks, self._downloads = [self.picture, self.reading], [self.scene, self.files, self.files_note]
-        self.outputs += [*self._marks, self.known, self.listed, self.slider, *self._downloads]
+        self.outputs += [*self._marks, self.known, self.meters, self.listed, self.slider, *self._downloads]
 
         current = [self.visit, self.view]
         self.picture.select(self._point_at, current, self._marks, **PAGE)
@@ -75,6 +75,7 @@ class DepthPanel(Panel):
         result.scene_on_page = None
         return self._draw_points(result, view) | {
             self.known: gr.update(visible=result.unmeasured.unit != "m"),
+            self.meters: None,
             self.slider: (result.unmeasured.colors(), result.unmeasured.picture()),
         }
 
