@@ -13,6 +13,8 @@ _TOLERANCE = 0.15
 _STIFFNESS = 2.5
 """The cost of changing depth by some share, against that of all surfaces missing the axes."""
 _MIN_ALIGNED, _MIN_SECOND_AXIS, _MAX_SKY = 0.7, 0.05, 0.01
+_MAX_PLANE = 0.25
+"""A model's error is a plane of less than this, in units of the median disparity. More is the scene's own shape."""
 
 
 def square_room(disparity: np.ndarray, camera: Intrinsics) -> np.ndarray:
@@ -67,4 +69,5 @@ def _fit_plane(planes: np.ndarray, rays: np.ndarray, axes: np.ndarray) -> np.nda
         return np.concatenate([each / np.sqrt(len(planes)), 0.1 * unknowns[3:]])
 
     solution = least_squares(residuals, np.zeros(6), max_nfev=20).x
-    return solution[3:] if np.mean(sines(solution) < _TOLERANCE) > _MIN_ALIGNED else None
+    is_room = np.mean(sines(solution) < _TOLERANCE) > _MIN_ALIGNED
+    return solution[3:] if is_room and np.linalg.norm(solution[3:]) < _MAX_PLANE else None
