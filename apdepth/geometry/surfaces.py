@@ -38,7 +38,7 @@ class Surface:
     def pixels(self) -> np.ndarray:
         """Nx2: the x and y of each vertex in the photo."""
         slopes, camera = self.vertices[:, :2] / -self.vertices[:, 2:], self.camera
-        return slopes * np.float32([camera.fx, -camera.fy]) + np.float32([camera.cx, camera.cy])
+        return (slopes * [camera.fx, -camera.fy] + [camera.cx, camera.cy]).astype(np.float32)
 
     @property
     def colors(self) -> np.ndarray:
@@ -52,7 +52,9 @@ def far_limit(depth: np.ndarray) -> float:
     return _FAR_RATIO * quantiles(depth[depth > 0], [0.5])[0]
 
 
-def unproject(depth: ArrayLike, image: ArrayLike, intrinsics: Intrinsics, max_vertices: int = MAX_VERTICES) -> Surface:
+def unproject(
+    depth: ArrayLike, image: ArrayLike | Image.Image, intrinsics: Intrinsics, max_vertices: int = MAX_VERTICES
+) -> Surface:
     """Lift HxW depth (0 or NaN where unknown) with its RGB image, without the pixels that fly between surfaces.
 
     Example:

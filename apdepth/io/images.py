@@ -127,7 +127,14 @@ def _decode_stream(stream: IO[bytes]) -> DecodedImage:
     except UnidentifiedImageError:
         return _decode_tiff(stream)
     _require_bounded(image.width * image.height)
-    return _decode_pillow(image)
+    return _decode_tiff(stream) if _has_wide_planes(image) else _decode_pillow(image)
+
+
+def _has_wide_planes(image: Image.Image) -> bool:
+    """Pillow garbles an uncompressed TIFF that stores its 16-bit colors one after the other."""
+    tags = getattr(image, "tag_v2", {})
+    is_planar = tags.get(ExifTags.Base.PlanarConfiguration) == 2 and image.mode.startswith("RGB")
+    return is_planar and image.info["compression"] == "raw" and tags[ExifTags.Base.BitsPerSample][0] > 8
 
 
 def _decode_pillow(image: Image.Image) -> DecodedImage:

@@ -80,10 +80,3 @@ def scaled_values(stored: np.ndarray, scale: float | None, name: str, scale_opti
     if stored.dtype == np.uint8 and (scale or 1) >= _SCALE_THAT_NEEDS_16_BITS:
         raise InputError(f"{name} has only 8 bits, too few for a scale of {scale:g}. Is it a preview?")
     return known_values(stored, scale or 1)
-
-
-def read_measurements(
-    stream: IO[bytes], scale: float | None, scale_option: str, *, photo: np.ndarray | None = None, orientation: int = 1
-) -> np.ndarray:
-    """Upright depth or disparity as float32, 0 where unknown. See `read_map` and `scaled_values`."""
-    return scaled_values(read_map(stream, photo=photo, orientation=orientation), scale, stream.name, scale_option)

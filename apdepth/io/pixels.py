@@ -40,7 +40,8 @@ def wide_samples(image: Image.Image) -> np.ndarray | None:
     file.seek(0)
     content = file.read()
     high = _color_bytes(content, low=False)
-    low = _color_bytes(content, low=True) if high[..., :3].max() < 64 else high
+    is_dark = np.max(high[..., :3] + np.uint8(1)) <= 64  # The white of a caption wraps round to 0.
+    low = _color_bytes(content, low=True) if is_dark else high
     return high.astype(np.uint16) << 8 | low
 
 
@@ -73,6 +74,8 @@ def white_level(samples: np.ndarray) -> int:
         dark, bright = colors.min(), colors.max()
         if 0 < bright <= 65535 and _is_widened(colors):
             return 65535
+        if bright == 65535:  # Software draws a caption or flags a pixel in this white, whatever the sensor's is.
+            bright = colors.max(where=colors < bright, initial=0)
         levels = [level for level in _SENSOR_WHITE_LEVELS if dark >= 0 and bright <= level]
     if not levels:
         raise InputError(f"pixel values must lie in 0..1, 0..255 or 0..65535, not {dark:.3g}..{bright:.3g}")
@@ -128,7 +131,10 @@ def _require_finite(values: np.ndarray) -> None:
 
 def _require_image_shape(values: np.ndarray) -> None:
     if values.size == 0 or not (values.ndim == 2 or (values.ndim == 3 and values.shape[2] <= 4)):
-        raise InputError(f"an image needs a height, a width and 1 to 4 channels, not the shape {values.shape}")
+        raise InputError(
+            f"an image needs a height, a width and 1 to 4 channels, not the shape {values.shape}. "
+            "An array has its channels last, and a tensor has them first."
+        )
 
 
 def _exif_upright(image: Image.Image) -> Image.Image:

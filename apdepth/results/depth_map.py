@@ -152,10 +152,10 @@ class DepthMap:
 
         start = self._before_points or self
         if calibration is not None:
-            described = read_calibration(calibration)
-            calibration = described.for_image(self.shape[::-1], self.orientation)
+            described, size = read_calibration(calibration), (self.shape[1], self.shape[0])
+            calibration = described.for_image(size, self.orientation)
             if calibration.intrinsics != self.camera:  # Of a raw and a rectified camera, a map keeps its own.
-                calibration = described.for_photo().for_image(self.shape[::-1], self.orientation)
+                calibration = described.for_photo().for_image(size, self.orientation)
         points = read_points(
             points,
             start.disparity,
@@ -220,8 +220,9 @@ class DepthMap:
         """
         path = Path(path)
         output, suffix = output_for(path, output), path.suffix.lower()[1:]
-        surface = {output: suffix} if output in ("mesh", "point_cloud") else {}
-        write_output(path, Outputs((), **surface, **options).encode(self, output))
+        if output in ("mesh", "point_cloud"):
+            options[output] = suffix
+        write_output(path, Outputs((), **options).encode(self, output))
 
     def describe(self) -> str:
         """One line that says what the numbers mean, and what was assumed."""

@@ -136,6 +136,20 @@ def test_12_bit_color_with_alpha_and_an_orientation(tmp_path):
     assert difference(tmp_path / "a.tif", RGB) == 0
 
 
+def test_12_bit_color_in_planes(tmp_path):
+    planes = np.moveaxis(RGB.astype(np.uint16) << 4, -1, 0)
+    tifffile.imwrite(tmp_path / "a.tif", planes, photometric="rgb", planarconfig="separate")
+    assert difference(tmp_path / "a.tif", RGB) == 0
+
+
+@pytest.mark.parametrize("pixels", [GRAY, RGB], ids=["gray", "color"])
+def test_a_white_caption_does_not_blacken_12_bits(tmp_path, pixels):
+    samples, expected = pixels.astype(np.uint16) << 4, pixels.copy()
+    samples[:4, :20], expected[:4, :20] = 65535, 255
+    cv2.imwrite(str(tmp_path / "a.png"), samples[..., ::-1] if samples.ndim == 3 else samples)
+    assert difference(tmp_path / "a.png", expected) == 0
+
+
 def test_a_dark_16_bit_picture_stays_dark(tmp_path):
     samples = (GRAY // 32).astype(np.uint16) * 257
     Image.fromarray(samples).save(tmp_path / "a.png")

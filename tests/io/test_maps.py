@@ -3,7 +3,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from apdepth.io.maps import read_map, read_measurements
+from apdepth.io.maps import read_map, scaled_values
 from tests.data.layouts import meters, save, stored
 
 
@@ -34,4 +34,4 @@ def test_pickles_and_cut_files_are_refused(tmp_path):
 def test_the_largest_integer_is_a_hole(tmp_path, name):
     Image.fromarray(np.array([[0, 1500], [65535, 65534]], np.uint16)).save(tmp_path / name)
     with (tmp_path / name).open("rb") as stream:
-        np.testing.assert_allclose(read_measurements(stream, 1000, "scale"), [[0, 1.5], [0, 65.534]])
+        np.testing.assert_allclose(scaled_values(read_map(stream), 1000, "map", "scale"), [[0, 1.5], [0, 65.534]])
