@@ -10,9 +10,9 @@ from apdepth.geometry.normals import estimate_normals
 _SAMPLES = 1200
 _TOLERANCE = 0.15
 """The angle, in radians, within which a surface counts as facing along an axis."""
-_STIFFNESS = 2.5
+_STIFFNESS = 5.5
 """The cost of changing depth by some share, against that of all surfaces missing the axes."""
-_MIN_ALIGNED, _MIN_SECOND_AXIS, _MAX_SKY = 0.7, 0.05, 0.01
+_MIN_ALIGNED, _MIN_SECOND_AXIS, _MAX_SKY = 0.6, 0.05, 0.01
 _MAX_PLANE = 0.25
 """A model's error is a plane of less than this, in units of the median disparity. More is the scene's own shape."""
 

@@ -4,7 +4,7 @@ import pytest
 from apdepth.geometry.cameras import Intrinsics
 from apdepth.geometry.rooms import square_room
 
-SIZE = (90, 120)
+SIZE = (240, 320)
 
 
 def corner(degrees, camera):
