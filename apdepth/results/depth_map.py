@@ -150,6 +150,10 @@ class DepthMap:
         from apdepth.geometry.completion import complete_depth, complete_from_disparity
         from apdepth.geometry.sensors import read_points
 
+        if isinstance(points, DepthMap):
+            if points.unit != "m":
+                raise InputError("the points must be measured, and this depth map has no meters")
+            points, scale = np.where(points.sky, 0, points.depth), scale or "m"
         start = self._before_points or self
         if calibration is not None:
             described, size = read_calibration(calibration), (self.shape[1], self.shape[0])
@@ -237,6 +241,9 @@ class DepthMap:
     def describe_camera(self) -> str:
         """Its field of view, and where that came from."""
         return f"field of view {self.camera.field_of_view(self.shape):.0f} degrees, {self.camera_source}"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.depth, dtype, copy=copy)
 
     def __repr__(self) -> str:
         return f"DepthMap({self.shape[1]}x{self.shape[0]}: {self.describe()})"

@@ -190,3 +190,12 @@ def test_a_file_that_cannot_hold_the_output_is_refused(tmp_path, name, output, c
     with pytest.raises(InputError, match=cause):
         scene().save(tmp_path / name, output)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_result_serves_as_an_array_and_only_in_meters_as_points():
+    depth = np.linspace(2, 6, 30, dtype=np.float32)[:, None].repeat(40, 1)
+    relative = DepthMap(depth / 2)
+    np.testing.assert_array_equal(np.asarray(relative), depth / 2)
+    np.testing.assert_allclose(relative.with_points(DepthMap(depth, "m")), depth, rtol=1e-3)
+    with pytest.raises(InputError, match="no meters"):
+        relative.with_points(relative)
