@@ -34,6 +34,8 @@ _SMALLEST_DISPARITY = 0.5
 _FRAMES_PER_SURVEY = 10
 _PLAIN_SPREAD = 4
 """Of a frame's gray levels. The model would be sure of a blank one."""
+_DOUBTFUL_SHARE = 0.25
+"""A frame with fewer confirmed pixels is surveyed, since one lens may be covered."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,7 @@ class PairMatcher:
         self._reach, self._has_matched = 0.0, False
         self._streak = 0
         """How many frames in a row have matched."""
+        self._has_warned = False
         self._fill: Callable[[np.ndarray, np.ndarray, Image.Image, Image.Image], np.ndarray] | None = None
         """From disparity, confidence and the views to a better disparity. `StereoMatcher` sets it."""
 
@@ -143,9 +146,9 @@ class PairMatcher:
         if result := self._match_frame(left, right, orientation):
             self._streak, self._has_matched = self._streak + 1, True
             return result
-        if self._streak:
+        if not self._has_warned:
             logging.getLogger(__name__).warning("Frames have no depth while %s", NOTHING_IN_COMMON)
-        self._streak = 0
+        self._streak, self._has_warned = 0, True
         return self._blank(left, right, orientation)
 
     def _match_frame(self, left: Image.Image, right: Image.Image, orientation: int) -> StereoResult | None:
@@ -156,8 +159,10 @@ class PairMatcher:
             result = self._match(left, right, orientation, check, survey)
         except NoMatchError:
             return None
-        is_guessed = result.occluded is not None and result.occluded.mean() > 1 - LEAST_CONFIDENT_SHARE
-        return None if is_guessed else result
+        confirmed = 1.0 if result.occluded is None else 1 - result.occluded.mean()
+        if self.check and confirmed < _DOUBTFUL_SHARE and survey_pair(left, right).problem == NOTHING_IN_COMMON:
+            return None
+        return result if confirmed >= LEAST_CONFIDENT_SHARE else None
 
     def _blank(self, left: Image.Image, right: Image.Image, orientation: int) -> StereoResult:
         zeros, rectifier, calibration = np.zeros(left.size[::-1], np.float32), self._rectifier, None

@@ -232,8 +232,9 @@ def test_dark_and_plain_frames_have_no_depth_and_do_not_end_a_stereo_video(rig, 
     both = np.concatenate([rig[0][0], rig[1][0]])
     shading = np.linspace(60, 140, 160)[np.arange(320) % 160, None, None]
     wall = (shading + np.random.default_rng(0).normal(0, 6, both.shape)).astype(np.uint8)
+    one_covered = np.concatenate([rig[0][0], wall[160:]])
     options = {"stereo": True, "calibration": Calibration.rectified(256, 0.2), "fill": fill and tiny}
-    source = write_video(tmp_path / "a.mp4", [0 * both, wall, both, 0 * both, wall, both])
+    source = write_video(tmp_path / "a.mp4", [0 * both, wall, both, wall, one_covered, both])
     results = list(apdepth.iter_video_depth(source, **options))
     assert [result.depth.any() for result in results] == [False, False, True] * 2
     assert {result.shape for result in results} == {(160, 256)}
