@@ -13,6 +13,13 @@ def side_by_side(path):
     return path
 
 
+def rig_in_millimeters(path):
+    """For the views of `side_by_side`."""
+    rows = "300, 0, 160, {}, 0, 300, 108, 0, 0, 0, 1, 0"
+    path.write_text(f"P1: [{rows.format(0)}]\nP2: [{rows.format(-36000)}]\n")
+    return path
+
+
 def write_clip(path, frame, seconds, codec="libx264"):
     """At one frame a second."""
     with av.open(str(path), "w", format="mov") as clip:

@@ -47,10 +47,6 @@ def test_a_model_with_an_unknown_shift_collects_three_points(monkeypatch, tmp_pa
 
 
 def test_each_refusal_names_the_pages_own_way_on(tmp_path):
-    def file(name, text):
-        (tmp_path / name).write_text(text)
-        return str(tmp_path / name)
-
     def picture(name, image):
         image.save(tmp_path / name)
         return str(tmp_path / name)
@@ -58,20 +54,17 @@ def test_each_refusal_names_the_pages_own_way_on(tmp_path):
     photo = picture("photo.png", Image.open(LEFT).resize((48, 32)))
     sensor = picture("sensor.png", Image.fromarray(np.full((32, 48), 2000, np.uint16)))
     raw = picture("raw.jpg", Image.open(RIGHT).rotate(0, translate=(0, 9)))
-    rows = "700, 0, 370, {}, 0, 700, 250, 0, 0, 0, 1, 0"
-    rig = file("rig.yml", f"P1: [{rows.format(0)}]\nP2: [{rows.format(-84000)}]\n")
+    (tmp_path / "b.csv").write_text("x,y,depth_m\n5,5,2\n")
     np.ones((9, 4), np.float32).tofile(tmp_path / "scan.bin")
     clip = write_clip(tmp_path / "whole.mp4", Image.open(LEFT).resize((64, 64)), 3)
     (tmp_path / "cut.mp4").write_bytes(clip.read_bytes()[:900])
     for job, words in [
-        (PhotoJob(photo, "tiny", file("a.csv", "5,5,2000\n")), 'or under "Unit of the points"'),
-        (PhotoJob(photo, "tiny", file("b.csv", "x,y,depth_m\n5,5,2\n"), "cm"), 'than "Unit of the points"'),
+        (PhotoJob(photo, "tiny", str(tmp_path / "b.csv"), "cm"), 'than "Unit of the points"'),
         (PhotoJob(photo, "tiny", sensor), 'Choose it under "Unit of the points"'),
         (PhotoJob(photo, "tiny", str(tmp_path / "scan.bin")), "this page does not take"),
         (PhotoJob(str(tmp_path / "gone.png"), "tiny"), "Add the file again"),
         (StereoJob(RIGHT, LEFT, "mini"), "The views are swapped"),
         (StereoJob(LEFT, raw, "mini"), 'under "Calibration"'),
-        (StereoJob(LEFT, RIGHT, "mini", (rig,)), 'under "Unit of the calibration"'),
         (StereoJob(LEFT, RIGHT, "mini", (), 700, 120), "Give it in meters"),
         (VideoJob(str(tmp_path / "cut.mp4"), "tiny"), "cut short"),
     ]:

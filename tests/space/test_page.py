@@ -13,7 +13,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import apdepth
-from tests.space.inputs import EXAMPLES, side_by_side, write_clip
+from tests.space.inputs import EXAMPLES, rig_in_millimeters, side_by_side, write_clip
 
 pytestmark = pytest.mark.skipif(not (shutil.which("chromium") or os.environ.get("CI")), reason="needs chromium")
 expect.set_options(timeout=60_000)
@@ -146,6 +146,10 @@ def test_a_result_never_outlives_its_input(page, tmp_path, hold):
     press(page, "Photo", "tab")
     upload(page, "photo", first)
     press(page, "Meters from a file")
+    (tmp_path / "bad.csv").write_text("75,60,2000\n")
+    upload(page, "points", tmp_path / "bad.csv")
+    press(page, "Estimate depth")
+    expect(message.locator(".problem")).to_contain_text('under "Unit of the points"')
     upload(page, "points", tmp_path / "points.csv")
     press(page, "Estimate depth")
     expect(message).to_contain_text("Meters, from")
@@ -186,6 +190,12 @@ def test_errors_stay_on_the_page_in_its_own_words(page, tmp_path):
     choose(page, "Model", "mini")
     expect(problem).to_have_count(0)
 
+    press(page, "Video", "tab")
+    clip = write_clip(tmp_path / "cut.mov", apdepth.read_image(tmp_path / "cat.png"), 3)
+    clip.write_bytes(clip.read_bytes()[:900])
+    upload(page, "video", clip)
+    expect(problem).to_contain_text(re.compile("Cannot read cut.mov: .*cut short"))
+
 
 def test_an_examples_calibration_goes_with_it_and_a_side_by_side_picture_works(page, tmp_path):
     message = page.locator("#stereo-message")
@@ -200,7 +210,15 @@ def test_an_examples_calibration_goes_with_it_and_a_side_by_side_picture_works(p
     upload(page, "left", side_by_side(tmp_path / "both.png"))
     press(page, "Match the pair")
     expect(message).to_contain_text("Relative depth")
-    expect(page.locator("#stereo-files a[download='both_disp.npy']")).to_be_attached()
+    expect(page.locator("#stereo-files a[download='both_disp.npy']")).to_be_visible()
+
+    press(page, "Calibration, for meters")
+    upload(page, "calibration", rig_in_millimeters(tmp_path / "rig.yml"))
+    press(page, "Match the pair")
+    expect(message.locator(".problem")).to_contain_text('under "Unit of the calibration"')
+    choose(page, "Unit of the calibration", "mm")
+    press(page, "Match the pair")
+    expect(message).to_contain_text("Meters, from")
 
 
 def test_a_phones_long_video_is_cut_to_the_limit(page, tmp_path, monkeypatch):
