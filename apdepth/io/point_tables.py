@@ -15,8 +15,8 @@ from apdepth.io.units import is_measured, require_plausible_points, split_unit, 
 MAX_TABLE_BYTES = 100_000_000
 _SEPARATORS = "\t;|,"
 # Each role's names, the surest first: a table with u, v, x, y and z has its pixels in u and v.
-_X_NAMES = ("u", "col", "column", "cols", "columns", "x", "px")
-_Y_NAMES = ("v", "row", "rows", "y", "py")
+_X_NAMES = ("u", "col", "column", "cols", "columns", "x", "px", "sample")
+_Y_NAMES = ("v", "row", "rows", "y", "py", "line")
 _DEPTH_NAMES = ("depth", "depths", "z", "distance", "dist", "range", "d")
 _HARMLESS_WORDS = {"measured", "true", "gt", "lidar", "sensor", "laser", "metric", "value", "point"}
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "inf", "-", "--", "?"}
@@ -25,6 +25,7 @@ _UNIT_IN_TITLE = re.compile(
     r"(?:units?|depths?|distances?|values)(?: are| is)?(?: in\b)?\W+([a-z]+)"  # depth_unit: mm
     r"|(?:\bin |[(\[])(?!yard\b)([a-z]+)\s*(?:[)\],;]|\.?$)"  # measured in feet, or: survey (ft)
 )
+_SCALE_IN_TITLE = re.compile(r"depth[ _]?(?:scale|factor)\W*?(0*[1-9]\d*(?:\.\d+)?|0\.0*[1-9]\d*)(?![\w.])")
 _OTHER_LENGTHS = re.compile(r"(focal|lens|baseline|size|pitch|width|height)[^,;]*")
 _THREE_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[.,'\u2019\s])\d{3}(?:(?P=mark)\d{3})*(?:(?!(?P=mark))[.,]\d+)?")
@@ -149,6 +150,9 @@ def _rows(lines: list[str], separator: str, name: str) -> list[_Row]:
 
 
 def _scale_in_title(line: str) -> float | None:
+    if stated := _SCALE_IN_TITLE.search(line.lower()):
+        number = float(stated[1])
+        return max(number, 1 / number)  # Libraries write millimeters as 1000 or as 0.001.
     found = _UNIT_IN_TITLE.findall(_OTHER_LENGTHS.sub("", line.lower()).strip())
     return next(filter(None, (units_per_meter("".join(groups)) for groups in found)), None)
 

@@ -123,3 +123,11 @@ def test_a_far_scene_passes_once_its_unit_is_stated():
 def test_what_is_unclear_is_named(text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["# depth_scale: 10\n40,7,25\n", "# Depth scale = 0.1\nx,y,depth\n40,7,25\n", "# line sample depth\n7 40 2.5\n"],
+)
+def test_a_remark_may_give_the_scale_or_a_scanners_axes(text):
+    assert read(text).tolist() == [[40, 7, 2.5]]
