@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from preparation.hypersim import prepare_hypersim
+
 from apdepth.cli.arguments import Parser
 from apdepth.cli.errors import plain_errors
-from apdepth.data.preparation.hypersim import prepare_hypersim
 
 
 def main() -> None:

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from preparation.nyu import prepare_nyu
+
 from apdepth.cli.arguments import Parser
 from apdepth.cli.errors import plain_errors
-from apdepth.data.preparation.nyu import prepare_nyu
 
 
 def main() -> None:

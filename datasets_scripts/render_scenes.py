@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 from rendering.export import export_scenes
+from rendering.photos import Photos
 from rendering.textures import swatch
 
 from apdepth.cli.arguments import Parser
 from apdepth.cli.errors import plain_errors
 from apdepth.cli.numbers import at_least
-from apdepth.data.photos import Photos
 from apdepth.io.atomic import require_vacant
 
 TEXTURE_PHOTOS = 600

@@ -7,9 +7,9 @@ import scipy.io
 from PIL import Image
 
 from apdepth.data import load_depth_dataset
-from apdepth.data.preparation.frames import to_millimeters
-from apdepth.data.preparation.hypersim import prepare_hypersim, tone_map
-from apdepth.data.preparation.nyu import prepare_nyu
+from datasets_scripts.preparation.frames import to_millimeters
+from datasets_scripts.preparation.hypersim import prepare_hypersim, tone_map
+from datasets_scripts.preparation.nyu import prepare_nyu
 from tests.data.layouts import meters, photo, save
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*samples of .* which has")

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from apdepth.data import load_depth_dataset, load_stereo_dataset
-from apdepth.data.preparation.nyu import read_splits
+from datasets_scripts.preparation.nyu import read_splits
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*samples of .* which has")
 

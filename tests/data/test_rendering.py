@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from apdepth.data import load_depth_dataset
-from apdepth.data.photos import Photos
 from datasets_scripts.rendering import export, layouts
+from datasets_scripts.rendering.photos import Photos
 from datasets_scripts.rendering.renderer import render
 from datasets_scripts.rendering.scenes import Scene
 from datasets_scripts.rendering.shapes import solid

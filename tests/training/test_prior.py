@@ -10,12 +10,12 @@ from safetensors.torch import load_file
 
 import apdepth
 from apdepth.data import load_depth_dataset
-from apdepth.data.photos import Photos
 from apdepth.model_names import WEIGHTS
 from apdepth.mono.prior_conversion import ARCHITECTURES
 from apdepth.mono.prior_scaling import prior_input
 from apdepth.training.config import read_config
 from apdepth.training.run import Run
+from datasets_scripts.rendering.photos import Photos
 from training.mini.augmentation import random_view, rolled, with_plain_sky, without_outlines
 from training.mini.bundle import save_head
 from training.mini.label_photos import label_photos

@@ -15,13 +15,13 @@ from tqdm.auto import trange
 from apdepth.cli.errors import plain_errors
 from apdepth.cli.numbers import at_least
 from apdepth.data.metadata import METADATA_FILE
-from apdepth.data.photos import Photos
 from apdepth.errors import InputError
 from apdepth.hub.devices import resolve_device
 from apdepth.io.atomic import atomic_folder, require_vacant
 from apdepth.model_names import MODELS
 from apdepth.mono.image_processor import resize
 from apdepth.mono.priors import load_prior
+from datasets_scripts.rendering.photos import Photos
 from training.mini.prior_batches import size_of
 from training.mini.prior_model import backbone_tokens, signed_disparity
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import h5py
 import scipy.io
 
-from apdepth.data.preparation.frames import Frame, convert_all
 from apdepth.errors import InputError
+
+from .frames import Frame, convert_all
 
 
 @dataclass(frozen=True)

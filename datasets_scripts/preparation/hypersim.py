@@ -6,10 +6,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from apdepth.data.preparation.frames import Frame, convert_all
 from apdepth.errors import InputError, some_of
 from apdepth.geometry.cameras import planar_depth
 from apdepth.io.lists import numbered_lines
+
+from .frames import Frame, convert_all
 
 _FOCAL_LENGTH_PER_WIDTH = 886.81 / 1024
 _GAMMA = 2.2
