@@ -34,7 +34,7 @@ from apdepth.io.roots import FileSpan, open_span
 _PROTOCOL = "apdepth"
 _TASKS = {task.name: task for task in (DEPTH, STEREO)}
 _encode_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_UNREAD_BYTES, _BATCH_SIZE = 200_000_000, 16
+_UNREAD_BYTES, _UNREAD_CELLS, _BATCH_SIZE = 200_000_000, 2000, 16
 
 
 def sample_url(task: Task, sample: Sample) -> str:
@@ -62,7 +62,7 @@ class _Cells(threading.local):
 
     def pixels(self, url: str) -> np.ndarray:
         if url not in self.unread:
-            while sum(pixels.nbytes for pixels in self.unread.values()) > _UNREAD_BYTES:
+            while len(self.unread) > _UNREAD_CELLS or sum(one.nbytes for one in self.unread.values()) > _UNREAD_BYTES:
                 del self.unread[next(iter(self.unread))]
             task, sample, role = _parse(url)
             row = task.decode(sample | {key: open_span(sample[key]) for key in sample if key.endswith("_file")})
