@@ -51,9 +51,9 @@ def resize(maps: torch.Tensor, size: Size, method: str = "bilinear") -> torch.Te
         return interpolate(maps, size, mode=method, antialias=True)
     if maps.shape[-2:] == size:
         return maps
-    # Enlarging needs no antialiasing, and the plain bilinear kernel is the faster one.
-    enlarging = method == "bilinear" and size[0] >= maps.shape[-2] and size[1] >= maps.shape[-1]
-    antialias = method != "nearest" and not enlarging
+    # Upsampling needs no antialiasing, and the plain bilinear kernel is the faster one.
+    upsampling = method == "bilinear" and size[0] >= maps.shape[-2] and size[1] >= maps.shape[-1]
+    antialias = method != "nearest" and not upsampling
     if antialias and size[1] == 1:  # torch repeats the first row when it antialiases down to one column.
         return interpolate(maps, (size[0], 2), mode=method, antialias=True).mean(-1, keepdim=True)
     return interpolate(maps, size, mode=RESAMPLE_MODES[method], antialias=antialias)

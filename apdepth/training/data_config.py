@@ -28,16 +28,16 @@ class ForValidation(DatasetConfig):
 
 
 Training = TypeVar("Training", bound=ForTraining)
-Validation = TypeVar("Validation", bound=ForValidation)
+HeldOut = TypeVar("HeldOut", bound=ForValidation)
 
 
-class DataConfig(RunConfig, Generic[Training, Validation]):
+class DataConfig(RunConfig, Generic[Training, HeldOut]):
     FOR_ALL_OWN_DATA: ClassVar[tuple[str, ...]]
     FOR_OWN_TRAINING_DATA: ClassVar[tuple[str, ...]] = ()
     """The keys that pass on to the sets which the flags name."""
 
     train_sets: tuple[Training, ...] = ()
-    validation_sets: tuple[Validation, ...] = ()
+    validation_sets: tuple[HeldOut, ...] = ()
     train_data_dir: str | None = None
     """A folder of your own data. It replaces the config's train_sets and validation_sets."""
     dataset_name: str | None = None
@@ -76,7 +76,7 @@ class DataConfig(RunConfig, Generic[Training, Validation]):
         return self._own_set("train_sets", location, split, *self.FOR_OWN_TRAINING_DATA)
 
     @property
-    def validation_data(self) -> tuple[Validation, ...]:
+    def validation_data(self) -> tuple[HeldOut, ...]:
         own_data = self.train_data_dir or self.dataset_name
         if location := self.validation_data_dir or (own_data if self.validation_split else None):
             return self._own_set("validation_sets", location, self.validation_split)

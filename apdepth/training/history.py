@@ -45,7 +45,7 @@ class History:
         with atomic_file(self._record) as scratch:
             scratch.write_text(json.dumps({"step": step, "error": self._deciding(step)[1]}) + "\n")
 
-    def verdict(self, step: int) -> str:
+    def summary(self, step: int) -> str:
         """One sentence that compares `step` with the start."""
         start = min(self.scores)
         (metric, before), (_, after) = self._deciding(start), self._deciding(step)

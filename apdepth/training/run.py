@@ -211,7 +211,7 @@ class Run(Generic[Config]):
         validation = "This run had no validation data."
         if self._validation:
             kept = f" These are the weights of step {step}, which scored best." if step != self.step else ""
-            validation = f"{self._history.verdict(self.step)}{kept}\n\n{self._history.table(step, self.step)}"
+            validation = f"{self._history.summary(self.step)}{kept}\n\n{self._history.table(step, self.step)}"
         with staged_files(folder, last=CARD_FILE) as scratch:
             save_model(scratch)
             if self._card:
@@ -242,7 +242,7 @@ class Run(Generic[Config]):
         files = self._export(config.output_dir, self._save_model if step == self.step else self._copy_best, step)
         say(f"Finished at step {self.step}; {self.skipped_samples} unusable sample(s) were skipped.")
         if self._validation:
-            say(f"{history.table(best_step, self.step)}\n{history.verdict(self.step)}")
+            say(f"{history.table(best_step, self.step)}\n{history.summary(self.step)}")
         else:
             say("Nothing was validated, so it is not known whether training helped.")
         best = "the starting model" if best_step == 0 else f"the model of step {best_step}"

@@ -23,6 +23,6 @@ def count_outlines(depth: np.ndarray, valid: np.ndarray) -> tuple[int, int]:
 
 
 def are_sharp(labeled_share: float, counts: Sequence[tuple[int, int]]) -> bool:
-    """The verdict on a set, from the share of its pixels that are valid or far, and its images' `count_outlines`."""
+    """Of a whole set, from the share of its pixels that are valid or far, and its images' `count_outlines`."""
     steps, sharp_steps = np.sum(counts, 0)
     return bool(labeled_share >= _DENSE and sharp_steps > _SHARP * steps)
