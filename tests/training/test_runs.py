@@ -33,7 +33,7 @@ def test_a_run_ends_as_a_pipeline_with_the_scores_on_its_card(smoke_run):
     reported = json.loads((smoke_run / "validation/step-8/scores.json").read_text())["toy"]["abs_rel"]
     assert reported == pytest.approx(np.mean(errors), rel=1e-2)
     card = ModelCard.load(smoke_run / "README.md")
-    assert card.data.pipeline_tag == "depth-estimation" and f"{reported:.4f}" in card.text
+    assert card.data.pipeline_tag == "depth-estimation" and f"{reported:#.4g}" in card.text
     assert len(list(smoke_run.glob("validation/step-8/toy-*.png"))) == 2
 
 
