@@ -52,7 +52,7 @@ def use_int8(model: nn.Module) -> None:
 def use_tiny_decoder(vae: Any, tiny: Any) -> None:
     """Decode with an `AutoencoderTiny` that was distilled from `vae`.
 
-    Encoding stays with `vae`: the tiny encoder has no normalisation layers, and raw disparity is far outside its range.
+    Encoding stays with `vae`: the tiny encoder has no normalization layers, and raw disparity is far outside its range.
     """
     if type(vae).__name__ != "AutoencoderKL" or vae.config.latent_channels != tiny.config.latent_channels:
         raise InputError("A tiny decoder fits only a model with the Stable Diffusion VAE that it was distilled from.")

@@ -1,4 +1,4 @@
-"""Group normalisation of channels-last maps, as a scale and a shift that a convolution applies as it reads."""
+"""Group normalization of channels-last maps, as a scale and a shift that a convolution applies as it reads."""
 
 import math
 

@@ -97,7 +97,6 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, optimizer):
         train(tmp_path / "b")
 
 
-@pytest.mark.slow
 def test_accelerate_launches_the_script(tmp_path, free_port):
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"]
     launch += ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port}", "training/train_stereo.py"]
