@@ -110,7 +110,7 @@ def is_supported(points: Pixels, measured: np.ndarray) -> np.ndarray:
     supported = np.empty(len(points), bool)
     for start in range(0, len(points), _BATCH):
         batch = slice(start, start + _BATCH)
-        near = tree.query(points.places[batch], _NEIGHBORS + 1)[1][:, 1:]
+        near = tree.query(points.places[batch], _NEIGHBORS + 1, workers=-1)[1][:, 1:]
         gaps = np.minimum(np.abs(measured[near] - measured[batch, None]), np.abs(errors[near] - errors[batch, None]))
         supported[batch] = (gaps < _TOLERANCE).sum(1) >= _SUPPORTERS
     return supported
@@ -126,14 +126,16 @@ class Detail:
         self._spacing = np.float32(np.median(self._tree.query(sample, [_NEIGHBORS])[0]))
 
     def __call__(self, pixels: Pixels) -> np.ndarray:
-        errors = np.empty(len(pixels), np.float32)
-        for start in range(0, len(pixels), _BATCH):
-            batch = slice(start, start + _BATCH)
+        # A measured pixel keeps its own error, which spares a dense map most of the work.
+        distances, own = self._tree.query(pixels.places, distance_upper_bound=1e-7, workers=-1)
+        errors, between = self._errors.take(own, mode="clip"), np.flatnonzero(np.isinf(distances))
+        for start in range(0, len(between), _BATCH):
+            batch = between[start : start + _BATCH]
             errors[batch] = self._errors_at(pixels[batch])
         return errors
 
     def _errors_at(self, pixels: Pixels) -> np.ndarray:
-        distances, near = self._tree.query(pixels.places, _NEIGHBORS)
+        distances, near = self._tree.query(pixels.places, _NEIGHBORS, workers=-1)
         distances, neighbors = distances.astype(np.float32), self._points[near]
         radius = distances[:, -1:]
         steps = neighbors.predicted - pixels.predicted[:, None]
