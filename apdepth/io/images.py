@@ -148,7 +148,7 @@ def _decode_pillow(image: Image.Image) -> DecodedImage:
         focal_length = equivalent * math.hypot(*image.size) / math.hypot(36, 24)
     samples = wide_samples(image) if samples is None else samples
     pixels, white = (to_rgb(image), 1) if samples is None else (samples, white_level(samples))
-    if image.format == "JPEG2000" and samples is None and 0 < np.max(pixels) < 64:  # Pillow keeps only the high byte.
+    if image.format == "JPEG2000" and samples is None and 0 < np.asarray(pixels).max() < 64:  # Only high bytes.
         raise InputError("it is nearly black, as 10 or 12 bits of color in a 16-bit JPEG 2000 are. Save it as PNG")
     return DecodedImage(pixels, white, orientation if orientation in range(1, 9) else 1, focal_length)
 
