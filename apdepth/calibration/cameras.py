@@ -25,6 +25,11 @@ def rigid_motion(rotation: np.ndarray, translation: np.ndarray | float = 0.0) ->
     return motion
 
 
+def intrinsics_of(matrix: np.ndarray) -> Intrinsics:
+    """From a 3x3 camera matrix, or a 3x4 projection."""
+    return Intrinsics(*matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist())
+
+
 def _axes(orientation: int) -> np.ndarray:
     """3x3: a sensor's axes as those of the image that an EXIF orientation turns upright."""
     origin, *ends = upright_pixels(np.array([[0.0, 0], [1, 0], [0, 1]]), (2, 2), orientation)

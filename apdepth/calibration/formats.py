@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from apdepth.calibration.cameras import Calibration, Camera, rigid_motion
+from apdepth.calibration.cameras import Calibration, Camera, intrinsics_of, rigid_motion
 from apdepth.calibration.keys import Values
 from apdepth.errors import InputError
 from apdepth.geometry.cameras import Intrinsics
@@ -72,7 +72,7 @@ def _intrinsics(values: Values, key: str) -> Intrinsics:
             f"{values.name}: {values.written[key]} must be [fx 0 cx; 0 fy cy; 0 0 1], row by row. "
             "MATLAB and Open3D store it transposed"
         )
-    return Intrinsics(*matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist())
+    return intrinsics_of(matrix)
 
 
 def _size(values: Values, side: str) -> tuple[int | None, int | None]:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from apdepth.calibration.cameras import Calibration, Camera, rigid_motion
+from apdepth.calibration.cameras import Calibration, Camera, intrinsics_of, rigid_motion
 from apdepth.errors import InputError
 from apdepth.geometry.cameras import Intrinsics
 
@@ -62,7 +62,7 @@ class Rectification:
         elif is_fisheye:  # No flat image holds a fisheye's whole view. This keeps the detail of its center.
             intrinsics = Intrinsics.centered(cameras[0].intrinsics.fy, (height, width))
         else:
-            intrinsics = Intrinsics(*projection[[0, 1, 0, 1], [0, 1, 2, 2]].tolist())
+            intrinsics = intrinsics_of(projection)
         rectified = Camera(intrinsics, width, height)
 
         self._cameras, self._lenses, self._rotations, self._maps = cameras, lenses, rotations, []

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from apdepth.calibration.boards import Sighting
-from apdepth.calibration.cameras import Calibration, Camera, Size, rigid_motion
+from apdepth.calibration.cameras import Calibration, Camera, Size, intrinsics_of, rigid_motion
 from apdepth.errors import InputError
 from apdepth.geometry.cameras import Intrinsics
 
@@ -56,7 +56,7 @@ def _motions(turns: Sequence[np.ndarray], shifts: Sequence[np.ndarray]) -> list[
 
 def _camera(fitted: Sequence[np.ndarray], size: Size, lens: str) -> Camera:
     matrix, terms = fitted
-    return Camera(Intrinsics(*matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()), *size, tuple(terms.ravel().tolist()), lens)
+    return Camera(intrinsics_of(matrix), *size, tuple(terms.ravel().tolist()), lens)
 
 
 def _judge(rig: Calibration, boards: list[np.ndarray], sightings: Sequence[Sighting]) -> Solution:
