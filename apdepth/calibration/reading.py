@@ -12,7 +12,7 @@ from apdepth.calibration.cameras import Calibration
 from apdepth.calibration.formats import interpret, prepare
 from apdepth.calibration.keys import Values
 from apdepth.errors import InputError
-from apdepth.io.calibration_files import read_entries
+from apdepth.io.calibration_files import read_entries, text_of
 
 File = str | PathLike[str] | IO[bytes] | np.ndarray
 CalibrationSource = Calibration | File | Sequence[File]
@@ -23,7 +23,7 @@ _PARTNERS = dict(_HALVES) | {second: first for first, second in _HALVES}
 
 def _read(file: File) -> Values:
     if isinstance(file, np.ndarray):
-        return prepare(Values("the array", [("", " ".join(map(str, file.ravel().tolist())))]))
+        return prepare(Values("the array", [("", text_of(file))]))
     if isinstance(file, str | PathLike):
         with Path(file).open("rb") as stream:
             return _read(stream)

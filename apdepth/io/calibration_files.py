@@ -23,7 +23,8 @@ _NESTED = re.compile(r"\{|^[ \t]*\w+:[ \t]*(?:!\S+)?\s*^[ \t]+\w+:", re.MULTILIN
 _KEY_AND_VALUE = re.compile(r"([^\W\d][^:=]{0,60})[:=](.*)|([^\W\d].{0,60}?)[\s,;]+((?:[-+.\[\d]|\w+$).*)")
 
 
-def _text_of(values: np.ndarray) -> str:
+def text_of(values: np.ndarray) -> str:
+    """An array as the value of an `Entry`."""
     return " ".join(map(str, values.ravel().tolist()))
 
 
@@ -32,7 +33,7 @@ def _numpy_entries(content: bytes) -> Iterator[Entry]:
         for member in archive.infolist():
             if member.file_size < 4096:  # Such files often hold the remapping tables too.
                 with archive.open(member) as stream, suppress(ValueError):  # Pickled objects are passed over.
-                    yield member.filename.removesuffix(".npy"), _text_of(np.lib.format.read_array(stream))
+                    yield member.filename.removesuffix(".npy"), text_of(np.lib.format.read_array(stream))
 
 
 def _opencv_entries(node: Any, key: str = "") -> Iterator[Entry]:
