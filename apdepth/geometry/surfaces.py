@@ -73,7 +73,7 @@ def unproject(
         mask[:-1] &= gaps == 0
     if not kept.any():
         raise InputError("no pixel has a usable depth, so there is no surface")
-    faces = _faces(_corners(np.where(kept, kept.cumsum().reshape(kept.shape) - 1, -1)))
+    faces = _faces(_corners(kept))
     return Surface(grid.rays[kept] * grid.depth[kept, None], faces, Image.fromarray(colors), intrinsics)
 
 
@@ -126,9 +126,10 @@ def _gaps(depth: np.ndarray, angles: np.ndarray) -> np.ndarray:
     return gaps
 
 
-def _corners(values: np.ndarray) -> np.ndarray:
-    """For each cell of a grid: its top left, bottom left, top right and bottom right value."""
-    return np.stack([values[:-1, :-1], values[1:, :-1], values[:-1, 1:], values[1:, 1:]], 2)
+def _corners(has_vertex: np.ndarray) -> np.ndarray:
+    """For each cell of a grid: the index of its top left, bottom left, top right and bottom right vertex, or -1."""
+    index = np.where(has_vertex, has_vertex.cumsum().reshape(has_vertex.shape) - 1, -1)
+    return np.stack([index[:-1, :-1], index[1:, :-1], index[:-1, 1:], index[1:, 1:]], 2)
 
 
 def _faces(corners: np.ndarray) -> np.ndarray:
@@ -154,7 +155,7 @@ def _torn_mesh(grid: _Grid) -> tuple[np.ndarray, np.ndarray]:
     down, across = (gaps != 0 for gaps in grid.gaps())
     is_torn = down[:, :-1] | down[:, 1:] | across.T[:-1] | across.T[1:]
     is_known = ~np.isnan(grid.depth)
-    corners = _corners(np.where(is_known, is_known.cumsum().reshape(is_known.shape) - 1, -1))
+    corners = _corners(is_known)
     vertices = grid.rays[is_known] * grid.depth[is_known, None]
 
     torn = corners[is_torn]
