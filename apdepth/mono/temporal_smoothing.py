@@ -139,7 +139,7 @@ def _typical_ratio(reference: np.ndarray, disparity: np.ndarray, found: np.ndarr
 
 def _match_moments(depth: np.ndarray, reference: np.ndarray, found: np.ndarray) -> np.ndarray:
     """Match mean and spread over the pixels that agree. Least squares would shrink the scale at every frame."""
-    ours, theirs, base = depth[::4, ::4].ravel(), reference[::4, ::4].ravel(), found[::4, ::4].ravel() + 1e-6
+    ours, theirs, base = depth[_SAMPLE].ravel(), reference[_SAMPLE].ravel(), found[_SAMPLE].ravel() + 1e-6
     weights = base
     for _ in range(4):
         our_mean, their_mean = (np.average(values, weights=weights) for values in (ours, theirs))
