@@ -26,10 +26,10 @@ _NEED_TORCHVISION = ("zoedepth", "depth_pro")
 _UNUSED_DPT_LAYER = "fusion_stage.layers.0.residual_layer1."
 
 
-def _identity(model: Any, *parts: Any) -> dict[str, Any]:
+def _identity(model: Any, *others: Any) -> dict[str, Any]:
     """A folder or a Hub id can hold another model tomorrow, so the weights count."""
     dtype = str(model.dtype).removeprefix("torch.")
-    return {"weights": model_identity(*parts or [model])[:16], "dtype": dtype, "device": model.device.type}
+    return {"weights": model_identity(model, *others)[:16], "dtype": dtype, "device": model.device.type}
 
 
 def _pipeline_predictor(pipeline: Any, crop_and_stretch: bool = False) -> Predictor:
@@ -93,7 +93,7 @@ def _transformers_predictor(estimator: Any) -> Predictor:
     def predict(row: dict[str, Any], resolution: int | None) -> torch.Tensor:
         return estimator(Image.fromarray(row["image"]))["predicted_depth"]
 
-    return Predictor(_identity(estimator.model, estimator.model, estimator.image_processor), predict, output)
+    return Predictor(_identity(estimator.model, estimator.image_processor), predict, output)
 
 
 def _load_marigold(name: str, device: Any = None, dtype: Any = None, **hub: Any) -> Any:
