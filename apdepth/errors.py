@@ -1,10 +1,15 @@
 """The exception for bad input. Anything else that is raised is a bug, and keeps its traceback."""
 
+import errno
 from collections.abc import Sequence
 
 
 class InputError(ValueError):
     """A file, an option or a value that the user gave cannot be used. The message names the cause."""
+
+
+def is_full_disk(error: BaseException) -> bool:
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
 
 
 def some_of(names: Sequence[object]) -> str:

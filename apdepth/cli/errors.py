@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from apdepth.errors import InputError
+from apdepth.errors import InputError, is_full_disk
 
 # Libraries report these as plain RuntimeErrors, OSErrors without a number, or types of their own.
 _NO_MEMORY = re.compile(
@@ -36,7 +36,7 @@ def _describe(error: BaseException) -> str | None:
     for cause in _causes(error):
         # An InputError quotes the user's own words, which may be anything.
         text, number = "" if isinstance(cause, InputError) else str(cause), getattr(cause, "errno", None)
-        if number in (errno.ENOSPC, errno.EDQUOT) or (number is None and _NO_SPACE.search(text)):
+        if is_full_disk(cause) or (number is None and _NO_SPACE.search(text)):
             return _DISK_ADVICE.format(place=f" ({name})" if (name := getattr(cause, "filename", None)) else "")
         if isinstance(cause, MemoryError) or number == errno.ENOMEM or (number is None and _NO_MEMORY.search(text)):
             return _MEMORY_ADVICE.format(place=" on the GPU" if re.search("CUDA|MPS|CUBLAS|CUDNN", text) else "")

@@ -1,17 +1,16 @@
 """Depth for the stereo pairs in files and folders, written into an output folder."""
 
-import errno
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from apdepth.calibration import Calibration, read_calibration
 from apdepth.calibration.reading import SUFFIXES, CalibrationSource
-from apdepth.errors import InputError
+from apdepth.errors import InputError, is_full_disk
 from apdepth.inference.pairs import StereoMatcher, StereoModelSource, fill_model_for, stereo_model_for
 from apdepth.io.outputs import write_output
 from apdepth.io.photo_pairs import find_pairs
@@ -19,7 +18,7 @@ from apdepth.io.photo_search import Photo, find_photos
 from apdepth.io.units import describe_range
 from apdepth.results.folder import OutputFolder
 from apdepth.results.folder_identity import model_identity
-from apdepth.results.outputs import Outputs
+from apdepth.results.outputs import SURFACES, Outputs
 from apdepth.stereo.matching import StereoResult
 from apdepth.stereo.result_files import KITTI_LIMIT, file_endings, write_result
 
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
     from apdepth.inference.models import Model
 
 PathName = str | PathLike[str]
-_SURFACES = ("point_cloud", "mesh")
 
 
 @dataclass
@@ -98,7 +96,7 @@ def _notes(result: StereoResult) -> list[str]:
 def _output_paths(outputs: Outputs, name: Path) -> dict[str, Path]:
     """3D files lie beside the pair's maps, and other outputs in their folders."""
     paths = outputs.paths(name)
-    return paths | {kind: Path(f"{name}_{kind}{paths[kind].suffix}") for kind in _SURFACES if kind in paths}
+    return paths | {kind: Path(f"{name}_{kind}{paths[kind].suffix}") for kind in SURFACES if kind in paths}
 
 
 def predict_stereo_files(
@@ -140,7 +138,7 @@ def predict_stereo_files(
     occlusion = options.get("occlusion", True)
     if (confidence or fill) and not occlusion:
         raise InputError("filling and confidence need the occlusion mask, so do not turn that off")
-    if calibration is None and (needy := set(_SURFACES).intersection(chosen.names)):
+    if calibration is None and (needy := set(SURFACES).intersection(chosen.names)):
         raise InputError(f"{min(needy)} needs a calibration, or a focal length and a baseline")
     pairs, problems = _find(Path(left), None if right is None else Path(right), Path(output_dir))
     calibration_for = _calibration_reader(calibration, calibration_unit, [photos[0] for photos in pairs])
@@ -159,10 +157,11 @@ def predict_stereo_files(
             return
         result = matcher_for(rig).match(*outcome.paths)
         depth = result.depth() if rig else None
+        depth_map = cache(result.to_depth_map)
         with entry.writing() as scratch:
             write_result(result, depth, scratch / name, confidence)
             for output, path in paths.items():
-                write_output(scratch / path, chosen.encode(result.to_depth_map(output in _SURFACES), output))
+                write_output(scratch / path, chosen.encode(depth_map(output in SURFACES), output))
         if depth is not None:
             outcome.range = describe_range(depth if result.occluded is None else depth[~result.occluded])
         outcome.notes = _notes(result)
@@ -174,7 +173,7 @@ def predict_stereo_files(
             if photos:
                 process(photos, outcome)
         except Exception as error:
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            if is_full_disk(error):
                 raise
             traceback.clear_frames(error.__traceback__)  # They hold the pixels.
             outcome.error = error

@@ -1,6 +1,5 @@
 """Depth for many files in flat memory, with reading and writing overlapped with the model."""
 
-import errno
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from typing import Any
 
 import torch
 
-from apdepth.errors import InputError
+from apdepth.errors import InputError, is_full_disk
 from apdepth.inference.models import Model, pipeline_for
 from apdepth.inference.photos import PhotoPredictor, PhotoSettings, PreparedPhoto
 from apdepth.io.background import in_background
@@ -20,7 +19,7 @@ from apdepth.io.photo_search import Photo, find_photos
 from apdepth.io.sparse_depth import pair_sensor_files
 from apdepth.results.folder import Entry, OutputFolder
 from apdepth.results.folder_identity import model_identity
-from apdepth.results.outputs import DEFAULT_OUTPUTS, OUTPUTS, Outputs
+from apdepth.results.outputs import DEFAULT_OUTPUTS, OUTPUTS, SURFACES, Outputs
 
 PathName = str | PathLike[str]
 
@@ -91,8 +90,8 @@ def predict_files(
     predictor, folder = PhotoPredictor(pipeline_for(model), settings), OutputFolder(output_dir, "predict", overwrite)
     results = []
     for result in _Run(predictor, folder, outputs, points_files, skip_existing).results(photos, batch_size):
-        if getattr(result.error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-            raise result.error  # type: ignore[misc]
+        if result.error and is_full_disk(result.error):
+            raise result.error
         if report:
             report(result)
         results.append(result)
@@ -140,7 +139,7 @@ class _Run:
 
     def __post_init__(self) -> None:
         self.model = model_identity(self.predictor.pipeline)
-        self.is_3d = bool({"mesh", "point_cloud"} & set(self.outputs.names))
+        self.is_3d = any(name in SURFACES for name in self.outputs.names)
 
     def results(self, photos: Sequence[Photo], batch_size: int) -> Iterator[FileResult]:
         loaded = in_background(self._read, photos, ahead=batch_size)

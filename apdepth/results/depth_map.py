@@ -17,7 +17,7 @@ from apdepth.geometry.surfaces import MAX_VERTICES, Surface, far_limit, triangul
 from apdepth.io.outputs import write_output
 from apdepth.io.pixels import to_rgb
 from apdepth.io.png import encode_png
-from apdepth.results.outputs import Outputs, output_for
+from apdepth.results.outputs import SURFACES, Outputs, output_for
 from apdepth.results.pictures import draw
 
 if TYPE_CHECKING:
@@ -224,7 +224,7 @@ class DepthMap:
         """
         path = Path(path)
         output, suffix = output_for(path, output), path.suffix.lower()[1:]
-        if output in ("mesh", "point_cloud"):
+        if output in SURFACES:
             options[output] = suffix
         write_output(path, Outputs((), **options).encode(self, output))
 

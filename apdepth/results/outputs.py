@@ -44,7 +44,7 @@ OUTPUTS = {
     "mesh": Output(".glb", "meters, or depth up to one scale: each file's header says which"),
 }
 DEFAULT_OUTPUTS = ("depth_npy", "depth_bw", "depth_colored")
-_SURFACES = ("point_cloud", "mesh")
+SURFACES = ("point_cloud", "mesh")
 _BY_SUFFIX = {".png": "depth_colored", ".npy": "depth", ".exr": "exr", ".ply": "mesh", ".glb": "mesh"}
 
 
@@ -60,7 +60,7 @@ def output_for(path: Path, output: str | None) -> str:
         raise InputError(f"cannot save depth as {path.name}. Use one of {', '.join(_BY_SUFFIX)}.")
     output = output or _BY_SUFFIX[suffix]
     _require_known(output)
-    if not (suffix in (".ply", ".glb") if output in _SURFACES else OUTPUTS[output].ending.endswith(suffix)):
+    if not (suffix in (".ply", ".glb") if output in SURFACES else OUTPUTS[output].ending.endswith(suffix)):
         raise InputError(f"{output} is saved as {OUTPUTS[output].ending[-4:]}, not as {suffix}")
     return output
 
@@ -89,11 +89,11 @@ class Outputs:
 
     def __post_init__(self) -> None:  # A bad choice fails here, before any work.
         names = [self.names] if isinstance(self.names, str) else list(self.names)
-        names += [name for name in _SURFACES if getattr(self, name)]
+        names += [name for name in SURFACES if getattr(self, name)]
         object.__setattr__(self, "names", tuple(dict.fromkeys(names)))
         for name in self.names:
             _require_known(name)
-            if name in _SURFACES:
+            if name in SURFACES:
                 output_for(Path(name + self._ending(name)), name)
             if self._ending(name) in (".ply", ".exr"):
                 require_extra("3d")
@@ -103,7 +103,7 @@ class Outputs:
             colorize(np.zeros((1, 1)), color_map=self.color_map)
 
     def _ending(self, output: str) -> str:
-        chosen = getattr(self, output) if output in _SURFACES else None
+        chosen = getattr(self, output) if output in SURFACES else None
         return f".{chosen}" if chosen else OUTPUTS[output].ending
 
     def paths(self, name: str | Path) -> dict[str, Path]:
@@ -121,7 +121,7 @@ class Outputs:
 
     def encode(self, result: "DepthMap", output: str) -> bytes:
         """The file of one output."""
-        if output in _SURFACES:
+        if output in SURFACES:
             surface = getattr(result, output)(self.max_vertices)
             return encode_surface(surface, self._ending(output), output == "mesh", result.describe())
         if output in SIXTEEN_BIT_OUTPUTS:

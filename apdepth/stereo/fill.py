@@ -102,10 +102,15 @@ def _upsample(correction: np.ndarray, shape: np.ndarray, step: int) -> np.ndarra
 
 
 def _stereo_share(
-    disparity: np.ndarray, confidence: np.ndarray, filled: np.ndarray, shape: np.ndarray, views: _Views
+    disparity: np.ndarray,
+    confidence: np.ndarray,
+    cost: np.ndarray,
+    filled: np.ndarray,
+    shape: np.ndarray,
+    views: _Views,
 ) -> np.ndarray:
-    """0..1: where the two disagree and stereo is to be believed."""
-    lead = views.cost(filled) / views.cost(disparity) - 1
+    """0..1: where the two disagree and stereo is to be believed. `cost` is that of `disparity`."""
+    lead = views.cost(filled) / cost - 1
     is_proved = _ramp(confidence, 0.8, 0.97) * _ramp(uniform_filter(lead, 9), 0.6, 1)
     # Monocular outlines are off by a few pixels.
     is_outline = _ramp(maximum_filter(shape, 15) - minimum_filter(shape, 15), 0.1, 0.2)
@@ -141,8 +146,8 @@ def fill_disparity(
 
     views = _Views(left, right)
     # A match is measured, and not guessed, if moving it would explain the views worse.
-    before, cost, after = (views.cost(disparity + shift)[grid] for shift in (-1.5, 0, 1.5))
-    rise = (before + after) / (2 * cost) - 1
+    before, cost, after = (views.cost(disparity + shift) for shift in (-1.5, 0, 1.5))
+    rise = (before[grid] + after[grid]) / (2 * cost[grid]) - 1
     weights = _ramp(confidence[grid], LEAST_CONFIDENCE, 1) ** 12 * (_PLAIN_WEIGHT + _ramp(rise, 0.05, 0.4) ** 2)
 
     monocular = (monocular / max(float(monocular[grid].max()), 1e-12)).astype(np.float32)
@@ -153,5 +158,5 @@ def fill_disparity(
     correction = _spread((disparity - aligned)[grid], weights, shape[grid], colors)
     filled = np.maximum(aligned + _upsample(correction, shape, step), 0)
 
-    share = _stereo_share(disparity, confidence, filled, shape, views)
+    share = _stereo_share(disparity, confidence, cost, filled, shape, views)
     return (filled + share * (disparity - filled)).astype(np.float32)
