@@ -5,6 +5,7 @@ import pkgutil
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from posixpath import basename
 from typing import Any, cast
 
@@ -122,15 +123,19 @@ def _digest(row: Row) -> str:
     return fingerprint(torch.tensor(row["left"]))
 
 
-def _require_held_out(training: Sequence[Row], validation: Sequence[Row], name: str) -> None:
+def _require_held_out(training: Sequence[Row], validation: Iterable[tuple[ValidationSet, Sequence[Row]]]) -> None:
     """Left images are compared. Of a large set, those are a sample and all that have a validation image's file name."""
-    suspects = set(evenly_spaced(len(training), _MOST_COMPARED))
-    if isinstance(training, Dataset) and isinstance(validation, Dataset):
-        names = set(map(basename, validation["image_path"][:]))
-        suspects |= {index for index, path in enumerate(training["image_path"][:]) if basename(path) in names}
-    trained_on = {_digest(training[index]) for index in suspects}
-    if shared := [row["id"] for row in validation if _digest(row) in trained_on]:
-        raise InputError(f"Validation must be held out, but these pairs of {name} are trained on: {some_of(shared)}.")
+    digest_at = cache(lambda index: _digest(training[index]))
+    for dataset, rows in validation:
+        suspects = set(evenly_spaced(len(training), _MOST_COMPARED))
+        if isinstance(training, Dataset) and isinstance(rows, Dataset):
+            names = set(map(basename, rows["image_path"][:]))
+            suspects |= {index for index, path in enumerate(training["image_path"][:]) if basename(path) in names}
+        trained_on = set(map(digest_at, suspects))
+        if shared := [row["id"] for row in rows if _digest(row) in trained_on]:
+            raise InputError(
+                f"Validation must be held out, but these pairs of {dataset.name} are trained on: {some_of(shared)}."
+            )
 
 
 def _split(rows: Sequence[Row], share: float) -> tuple[Any, Any]:
@@ -145,8 +150,7 @@ def open_data(recipe: StereoRecipe, config: StereoConfig) -> StereoData:
     for dataset in recipe.training_data:
         rows = _open(dataset)
         require_fields(rows[0], needs)
-        for other, other_rows in validation:
-            _require_held_out(rows, other_rows, other.name)
+        _require_held_out(rows, validation)
         rows, last_rows = _split(rows, recipe.held_out_share)
         held_out.append(last_rows)
         count = min(recipe.checked_samples, len(rows))
