@@ -29,11 +29,15 @@ def _read_rig(files: tuple[FileSpan, ...]) -> Calibration:
     return read_calibration([open_span(file) if file.member else file.path for file in files]).require_rig()
 
 
-@lru_cache(maxsize=8)
-def _rectifier(files: tuple[FileSpan, ...], views: str | None) -> "PairRectifier":
+def _new_rectifier(rig: Calibration, views: str | None) -> "PairRectifier":
     from apdepth.stereo.rectifying import PairRectifier  # The stereo package is slow to import.
 
-    return PairRectifier(_read_rig(files), views)
+    return PairRectifier(rig, views)
+
+
+@lru_cache(maxsize=8)
+def _raw_rectifier(files: tuple[FileSpan, ...]) -> "PairRectifier":
+    return _new_rectifier(_read_rig(files), "raw")
 
 
 def _shape_of(photo: FileSpan) -> tuple[tuple[int, int], int]:
@@ -54,11 +58,12 @@ def _fields(calibration: Calibration) -> Sample:
 def _from_files(files: tuple[FileSpan, ...], row: Sample, views: str | None) -> Sample:
     """The camera fields of all the rows that share these files, going by one of them."""
     size, orientation = _shape_of(row["left_file"])
-    calibration, settings = _read_rig(files).for_image(size, orientation), {"calibrated_for": (*size, orientation)}
+    rig = _read_rig(files)
+    calibration, settings = rig.for_image(size, orientation), {"calibrated_for": (*size, orientation)}
     if views != "raw" and not calibration.has_raw_rig:
         return _fields(calibration) | settings
     left, right = load_images([open_span(row["left_file"]), open_span(row["right_file"])])
-    rectifier = _rectifier.__wrapped__(files, views)
+    rectifier = _new_rectifier(rig, views)
     *_, calibration = rectifier(left.image, right.image, orientation)
     return _fields(calibration) | settings | ({"raw_rig": files} if rectifier.rectification else {})
 
@@ -102,7 +107,7 @@ def fit_to_rig(views: dict[str, np.ndarray], row: Sample, frame: Frame) -> dict[
         )
     if "raw_rig" not in row:
         return views
-    rectifier = _rectifier(tuple(FileSpan(*file) for file in row["raw_rig"]), "raw")
+    rectifier = _raw_rectifier(tuple(FileSpan(*file) for file in row["raw_rig"]))
     rectified: dict[str, np.ndarray] = {}
     for left, right in (("left", "right"), ("left_next", "right_next")):
         if left in views or right in views:
