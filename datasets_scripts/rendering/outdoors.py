@@ -1,4 +1,4 @@
-"""Streets, open country, and what a window looks out on."""
+"""Streets and open country."""
 
 import numpy as np
 from numpy.random import Generator
@@ -7,8 +7,8 @@ from .catalog import pick
 from .lattices import fence, stairs, truss
 from .people import person
 from .plants import branching_tree, grass, plant
-from .scenes import Scene, Shape, any_field_of_view, scatter
-from .shapes import Part, boxes, leaves_at, lump, mast, place, rock, solid, tree, waves
+from .scenes import Scene, Shape, Span, any_field_of_view, scatter
+from .shapes import Part, boxes, leaves_at, lump, mast, place, rock, solid, waves
 from .strands import rods, sheets, upright
 
 _CARS = "Vehicles/(chevrolet|concept|ford|peugeot|renault|suv|seat|smart|vw|van)"
@@ -64,20 +64,28 @@ def _any_tree(rng: Generator) -> list[Part]:
     return [rods((0, 0, 0), (0, 0, 0.5), (0.022, 0.014), "bark"), *_leafy(rng, size, (0, 0, 1 - size[2] / 2), 1800)]
 
 
-def garden(rng: Generator, beyond: float) -> list[Part]:
-    ground = solid("box", (600, 600, 0.1), (0, 0, -rng.choice([0.2, 3, 8])), "ground")
-    return [ground, *place(scatter(rng, [tree], (0, 4), (beyond + 5, beyond + 20), (4, 9)), 1, ground.vertices.mean(0))]
+def _woods(rng: Generator, spots: np.ndarray, heights: Span) -> list[Part]:
+    """Trees with low crowns, at Kx3 spots."""
+    crown = _leafy(rng, np.array([0.8, 0.8, 1]), (0, 0, 0.5), 900)
+    return [part for spot in spots for part in place(crown, rng.uniform(*heights), spot, rng.uniform(0, 7))]
 
 
 def _roadside(rng: Generator, built_up: float, ahead: int) -> list[Part]:
     """One side of a street along x, with the curb at y = 0 and the houses beyond. `ahead` is the sign of x."""
     pavement, setback = rng.uniform(1.2, 3.5), rng.choice([0, 0, 3, 7])
-    parts = [solid("box", (400, pavement, 0.24), (0, pavement / 2, 0), "tiles")]
+    parts = [solid("box", (400, pavement, 0.24), (0, pavement / 2, 0), "tiles")] if rng.random() < 0.3 + built_up else []
+    if rng.random() > 0.2 + built_up:
+        along = ahead * np.cumsum(np.geomspace(3, 9, 20))
+        parts += _woods(rng, upright(along, 0, np.exp(rng.uniform(1.6, 3.3)) + rng.normal(0, 1.2, 20)), (5, 14))
+    if rng.random() < 0.35:  # A wall, a hedge or a guard rail.
+        material, height, bottom = [("masonry1", 2, 0), ("foliage0", 2.2, 0), ("paint0", 0.35, 0.4)][rng.integers(3)]
+        height, start = height * rng.uniform(0.5, 1.2), rng.uniform(0, 15)
+        parts.append(solid("box", (60, 0.4, height), (ahead * (start + 30), pavement, bottom + height / 2), material))
     widths = rng.uniform(7, 16, 9)
     for x, width in zip(ahead * (np.cumsum(widths) - widths / 2 - 6), widths, strict=True):
         if rng.random() < built_up:
             parts += place(_building(rng, width - setback / 3), 1, (x, pavement + setback + rng.uniform(0, 0.6), 0))
-        else:
+        elif rng.random() < 0.7:
             parts += place(_any_tree(rng), rng.uniform(6, 16), (x, pavement + rng.uniform(1, 10), 0))
         if setback and rng.random() < 0.5:
             parts += _leafy(rng, rng.uniform((2, 1.2, 1.2), (6, 2, 3)), (x, pavement + 1, 0.6), 900)
@@ -85,34 +93,48 @@ def _roadside(rng: Generator, built_up: float, ahead: int) -> list[Part]:
             parts += place(_any_tree(rng), rng.uniform(5, 10), (x + 3, 0.7, 0))
         if rng.random() < 0.3:
             parts += place(pick(rng, "street light|lamppost|park light").parts, 1, (x - 3, 0.4, 0.12))
-        if rng.random() < 0.3:
-            parts += place(mast(rng), rng.uniform(2.4, 4), (x + 1, 0.3, 0), np.pi / 2)
+        if rng.random() < 0.4:
+            parts += place(mast(rng), rng.uniform(2.4, 4.5), (x + 1, 0.3, 0), np.pi / 2)
         if abs(x) < 35 and rng.random() < 0.5:
             thing = person(rng)[0] if rng.random() < 0.3 else pick(rng, _ON_PAVEMENTS).parts
             parts += place(thing, 1, (x, 0.6 * pavement, 0.12), rng.integers(4) * np.pi / 2)
     return parts
 
 
-def street(rng: Generator) -> Scene:
-    """Seen from a car, or from the pavement."""
-    half, built_up, from_a_car = rng.uniform(3.5, 8), rng.choice([0.05, 0.5, 0.8, 1]), rng.random() < 0.65
-    x = rng.uniform(-1, 1) * (half - 3.2) if from_a_car else rng.choice([-1, 1]) * (half + 0.5)
-    parts = [
-        solid("box", (600, 600, 0.1), (0, 0, -0.08), "ground"),
-        solid("box", (2 * half, 400, 0.02), (0, 180, -0.01), "road"),
-        boxes((0.13, rng.choice([3, 3, 8]), 0.004), upright(0, 0, np.arange(rng.uniform(-8, 0), 120, 8)), "marking"),
-        *place(_building(rng, 40), 1, (0, rng.uniform(80, 200), 0)),
-        *scatter(rng, [tree], (2, 7), (90, 140), (8, 18)),
-    ]
+def _road(rng: Generator, half: float) -> list[Part]:
+    """A road along y, with its markings, its traffic and what stands beside it."""
+    built_up, dashes = rng.choice([0, 0.1, 0.5, 0.8, 1]), np.arange(rng.uniform(-8, 0), 120, 8)
+    parts = [solid("box", (2 * half, 400, 0.02), (0, 180, -0.01), "road")]
+    for x in np.arange(-3.4, 3.5, 3.4) if half > 6 else [0] * (rng.random() < 0.7):
+        parts.append(boxes((0.13, rng.choice([3, 3, 8]), 0.004), upright(x, 0, dashes), "marking"))
     for side in (-1, 1):
         parts += place(_roadside(rng, built_up, -side), 1, (side * half, 0, 0), -side * np.pi / 2)
-        for lane, density in ((half - 1.1, rng.choice([0.1, 0.5, 0.85])), (1.6, 0.12 * (half > 4.5))):
+        parked = rng.choice([0.1, 0.5, 0.85]) * (built_up > 0)
+        for lane, density in ((half - 1.1, parked), (1.7, 0.15 * (half > 4.5))):
             for y in np.cumsum(rng.uniform(5.2, 7, 7)):
                 if rng.random() < density:
                     car = pick(rng, _CARS if rng.random() < 0.95 else "Vehicles/(truck|.*bus)", largest=13)
                     spot = (side * lane, y + car.size[1] / 2 - 2, 0)
                     parts += place(car.parts, 1, spot, np.pi * (side > 0) + rng.normal(0, 0.03))
-    pitch, yaw = rng.normal(0, (0.025, 0.07) if from_a_car else (0.1, 0.4))
+    return parts
+
+
+def street(rng: Generator) -> Scene:
+    """Seen from a car, or from the pavement."""
+    half, from_a_car, end = rng.uniform(3, 9), rng.random() < 0.75, np.exp(rng.uniform(3.3, 5))
+    x = rng.uniform(-1, 1) * (half - 3) if from_a_car else rng.choice([-1, 1]) * (half + 0.5)
+    bearings = np.linspace(-1.1, 1.1, 24)
+    horizon = upright(np.sin(bearings), 0, np.cos(bearings)) * (rng.uniform(70, 130) + rng.normal(0, 6, (24, 1)))
+    parts = [
+        solid("box", (600, 600, 0.1), (0, 0, -0.08), "verge"),
+        *_road(rng, half),
+        *_woods(rng, horizon[rng.random(24) < rng.uniform(0.2, 1.5)], (10, 20)),
+    ]
+    if rng.random() < 0.6:  # The street ends, or turns.
+        parts += place(_building(rng, rng.uniform(15, 40)), 1, (0, end, 0), rng.normal(0, 0.4))
+    elif rng.random() < 0.6:
+        parts += _woods(rng, upright(np.arange(-15, 16, 5), 0, end + rng.normal(0, 3, 7)), (6, 15))
+    pitch, yaw = rng.normal(0, (0.025, rng.choice([0.05, 0.05, 0.45])) if from_a_car else (0.1, 0.4))
     view = rng.uniform(1.3, 1.8), pitch, any_field_of_view(rng)
     return Scene(parts, *view, 150, 2, outdoor=True, yaw=yaw, position=(x, 0), min_median_depth=3, style="photo")
 

@@ -1,14 +1,13 @@
 """Lived-in rooms. Things along a wall are laid out as if it were the one that a camera with no yaw faces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
 
 from .catalog import Thing, pick
-from .outdoors import garden
 from .scenes import Scene, any_field_of_view
-from .shapes import Part, any_material, boxes, place, solid, waves
+from .shapes import Part, any_material, boxes, lump, place, rounded_box, solid, waves
 from .strands import sheets, upright
 
 SMALL_THINGS = "^(Kitchen|Office|Living room|Bedroom|Bathroom|Lights|Misc.*)/(?!.*(plug|switch|socket|ceiling|wall))"
@@ -57,15 +56,45 @@ def _bookcase(rng: Generator) -> Thing:
     return Thing(parts, np.array([width, 0.3, height]), 0, height)
 
 
+def _shelf(rng: Generator, things: str) -> Thing:
+    """Boards on a wall, with things on them."""
+    width, levels = rng.uniform(0.6, 1.8), 0.4 * np.arange(rng.integers(1, 4))
+    parts = [boxes((width, 0.28, 0.025), upright(0, levels), rng.choice(["wood", "trim"]))]
+    for level in levels:
+        for x in np.arange(0.15 - width / 2, width / 2 - 0.1, 0.3):
+            parts += place(_odd_thing(rng, things, 0.3), 1, (x, 0, level), rng.normal(0, 0.3))
+    return Thing(parts, np.array([width, 0.28, levels[-1] + 0.3]), rng.uniform(1, 1.5), 0)
+
+
+def _odd_thing(rng: Generator, pattern: str, largest: float) -> list[Part]:
+    """A household thing, or else a cushion, a heap of cloth, a box or a pile of papers."""
+    size, material, kind = largest * rng.uniform((0.5, 0.4, 0.15), (1, 1, 0.8)), any_material(rng), rng.integers(8)
+    center = size * (0, 0, 0.45)
+    if kind == 0:
+        return [rounded_box(size, center, material)]
+    if kind == 1:
+        return [lump(rng, size, center, material, 0.18)]
+    if kind == 2:
+        return [solid("box", size, center, material)]
+    if kind == 3:
+        heights = np.arange(0, size[2] / 2, 0.02)
+        return [solid("box", (0.21, 0.28, 0.018), (0, 0, z), any_material(rng), rng.normal(0, 0.25)) for z in heights]
+    return pick(rng, pattern, 0.09, largest).parts
+
+
+def _flat_image(left: float, right: float, bottom: float, top: float, y: float, material: str) -> Part:
+    corners = upright([left, right, right, left], [top, top, bottom, bottom], y)
+    return Part(corners, np.array([(0, 1, 2), (0, 2, 3)]), material, uv=0.99 * np.array([(0, 0), (1, 0), (1, 1), (0, 1)]))
+
+
 def _picture(rng: Generator) -> Thing:
-    width, margin = rng.uniform(0.25, 1.1), rng.uniform(0.01, 0.1)
-    height, corners = width * rng.uniform(0.7, 1.3), np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
-    sheet = upright(
-        (corners[:, 0] - 0.5) * (width - margin), height / 2 + (0.5 - corners[:, 1]) * (height - margin), -0.012
+    width, margin = rng.uniform(0.2, 1.1), rng.uniform(0.005, 0.05)
+    height = width * rng.uniform(0.7, 1.3)
+    photo = _flat_image(
+        margin - width / 2, width / 2 - margin, margin, height - margin, -0.012, f"picture{rng.integers(6)}"
     )
-    photo = Part(sheet, np.array([(0, 1, 2), (0, 2, 3)]), f"picture{rng.integers(4)}", uv=0.99 * corners)
     frame = solid("box", (width, 0.02, height), (0, 0, height / 2), rng.choice(["dark", "wood", "trim"]))
-    return Thing([photo, frame], np.array([width, 0.02, height]), rng.uniform(1.4, 1.7) - height / 2, 0)
+    return Thing([photo, frame], np.array([width, 0.02, height]), rng.uniform(1.3, 1.8) - height / 2, 0)
 
 
 def _curtain(rng: Generator, left: float, right: float, bottom: float, top: float) -> Part:
@@ -76,7 +105,10 @@ def _curtain(rng: Generator, left: float, right: float, bottom: float, top: floa
 
 def _window(rng: Generator, left: float, right: float, sill: float, top: float) -> list[Part]:
     width, x, z, bar = right - left, (left + right) / 2, (sill + top) / 2, rng.uniform(0.03, 0.07)
+    # The pane is a surface, as a depth camera sees it. Daylight makes it far brighter than the room.
+    pane = replace(_flat_image(left, right, sill, top, 0.11, "view"), tint=np.full(3, rng.uniform(1, 4)))
     parts = [
+        pane,
         boxes((bar, 0.05, top - sill), upright(np.linspace(left, right, rng.integers(2, 5)), z, 0.1), "trim"),
         boxes((width, 0.04, bar), upright(x, np.linspace(sill, top, rng.integers(2, 5)), 0.1), "trim"),
         solid("box", (width + 0.1, 0.2, 0.03), (x, 0.04, sill), "trim"),
@@ -119,7 +151,7 @@ class _Room:
 
     def build_wall(self, wall: int, opening: str) -> None:
         rng, (half, distance), height = self.rng, self._span(wall), self.size[2]
-        width = min(rng.uniform(0.8, 2.4), half) if opening == "window" else 0.9
+        width = min(rng.uniform(0.8, 2.4), half) if opening == "window" or rng.random() < 0.2 else 0.9
         left = rng.uniform(0.15 - half, half - width - 0.15) if half > 0.65 else -width / 2
         right, sill, top = (
             left + width,
@@ -137,16 +169,19 @@ class _Room:
             parts += _window(rng, left, right, sill, top)
             if rng.random() < 0.4:
                 self.lamp = _turned((left + width / 2, distance - 0.4, 1.8), wall)
-        elif opening == "door" and rng.random() < 0.55:
+        elif opening == "door" and width < 1 and rng.random() < 0.55:
             door = pick(rng, "windows/(exterior )?door$")
             parts += place(door.parts, (1, 1, 2.1) / door.size * (1, 0.14, 1), (left + 0.45, 0.05, 0))
         elif opening == "door":  # It stands open, and shows the next room.
-            depth = rng.uniform(1.2, 3.5)
+            depth = rng.uniform(1.2, 4.5)
             sizes = [(2 * half, 0.1, height), (0.1, depth, height), (0.1, depth, height)]
             parts.append(boxes(sizes, upright([0, -half, half], height / 2, [depth, depth / 2, depth / 2]), "plaster2"))
             parts.append(boxes((2 * half, depth, 0.1), upright(0, [-0.052, height + 0.052], depth / 2), "floor"))
+            for _ in range(2):
+                thing = pick(rng, f"^(?!Exterior).*({_ODDS}|dresser|bookcase|sofa)", 0.5, 2.1)
+                parts += place(thing.parts, 1, (rng.uniform(-half, half), depth - thing.size[1] / 2, 0))
             parts.append(boxes((0.08, 0.2, 2.1), upright([left, right], 1.05, 0.08), "trim"))
-            parts.append(solid("box", (1, 0.21, 0.08), (left + 0.45, 0.08, 2.08), "trim"))
+            parts.append(solid("box", (width + 0.1, 0.21, 0.08), (left + width / 2, 0.08, 2.08), "trim"))
         if opening:
             self.claim(wall, (left + width / 2, distance - 0.15, sill), np.array([width, 0.3, top - sill]))
         self._add(parts, wall, (0, distance, 0))
@@ -154,8 +189,8 @@ class _Room:
     def _clutter(self, size: np.ndarray, top: float, count: int) -> list[Part]:
         parts = []
         for x in self.rng.permutation(np.arange(0.17 - size[0] / 2, size[0] / 2 - 0.1, 0.24))[:count]:
-            thing = pick(self.rng, self.kind.on_top, 0.09, 0.5)
-            parts += place(thing.parts, 1, (x, self.rng.uniform(-0.25, 0.25) * size[1], top), self.rng.normal(0, 0.6))
+            thing = _odd_thing(self.rng, self.kind.on_top, 0.45)
+            parts += place(thing, 1, (x, self.rng.uniform(-0.3, 0.3) * size[1], top), self.rng.normal(0, 0.6))
         return parts
 
     def against_a_wall(self, thing: Thing, pattern: str = "") -> None:
@@ -176,9 +211,16 @@ class _Room:
             parts += place(
                 pick(rng, "Office/(arm)?chair").parts, 1, (0, -thing.size[1] / 2 - 0.2, 0), rng.normal(3, 0.5)
             )
-        if any(name in pattern for name in ("desk", "bedside", "dresser", "filing", "bed$")):
-            parts += self._clutter(thing.size, thing.top, int(rng.integers(1, 5)))
+        if any(name in pattern for name in ("desk", "bedside", "dresser", "filing", "bed$", "sofa")):
+            parts += self._clutter(thing.size, thing.top, int(rng.integers(1, 8)))
         self._add(parts, wall, at)
+
+    def anywhere(self, thing: Thing) -> None:
+        for _ in range(5):
+            wall, at = int(self.rng.integers(4)), (*self.rng.uniform(-0.4, 0.4, 2) * self.size[:2], 0)
+            if self.claim(wall, at, thing.size):
+                self._add(thing.parts, wall, at, self.rng.normal(0, 0.25))
+                return
 
     def counter(self, wall: int) -> None:
         rng, (half, distance), paint = self.rng, self._span(wall), self.paint
@@ -201,7 +243,7 @@ class _Room:
         for _ in range(8):
             wall, at = int(rng.integers(2)), (*rng.uniform(-0.3, 0.3, 2) * self.size[:2], 0)
             if self.claim(wall, at, table.size + np.array([0.2, 0.7 if chair else 0.2, 0])):
-                parts = table.parts + self._clutter(table.size, table.top, int(rng.integers(1, 6)))
+                parts = table.parts + self._clutter(table.size, table.top, int(rng.integers(1, 8)))
                 for x in np.linspace(-0.5, 0.5, 2 * round(table.size[0] / 0.75) + 1)[1::2] * table.size[0]:
                     for side in (-1, 1):
                         spot = (x, side * (table.size[1] / 2 + rng.uniform(-0.05, 0.25)), 0)
@@ -220,14 +262,20 @@ class _Room:
             table, chair = pick(rng, kind.middle, 0.8), pick(rng, _CHAIR).parts if kind.middle == _TABLE else []
             for _ in range(rng.integers(3, 9) if kind is _HALL else 1):
                 self.in_the_middle(table, chair)
+        for _ in range(rng.integers(3)):
+            self.against_a_wall(_shelf(rng, kind.on_top))
         if kind not in (_KITCHEN, _BATHROOM):
+            for _ in range(rng.integers(3)):
+                self.anywhere(pick(rng, "room/.*(sofa|couch|armchair)|Office/.*chair|coffee table", 0.5, 2.4))
             for _ in range(rng.integers(3)):
                 self.against_a_wall(_bookcase(rng))
             if rng.random() < 0.4:
                 self.parts.append(solid("box", (*rng.uniform(0.3, 0.6, 2) * self.size[:2], 0.02), 0, "fabric1"))
         for _ in range(rng.integers(4, 10)):
             self.against_a_wall(pick(rng, f"^(?!Exterior).*({_ODDS})", 0.3, 1.9))
-        for _ in range(rng.integers(1, 6)):
+        for _ in range(rng.integers(6)):
+            self.anywhere(Thing(_odd_thing(rng, kind.on_top, 0.55), np.full(3, 0.4), 0, 0))
+        for _ in range(rng.integers(1, 9)):
             self.against_a_wall(_picture(rng))
         light = pick(rng, "Lights/(ceiling|fluorescent light|hanging)|ceiling fan")
         self._add(light.parts, 0, (0, 0.1 * self.size[1], self.size[2] - light.size[2]))
@@ -270,11 +318,11 @@ def room(rng: Generator, clearance: float = 0.9) -> Scene:
     slab = (width + 0.32, length + 0.32, 0.1)
     floor = rng.choice(["tiles", "floor"] if kind in (_KITCHEN, _BATHROOM) else ["wood", "wood", "floor", "carpet"])
     parts = [*plan.parts, solid("box", slab, (0, 0, -0.05), floor), solid("box", slab, (0, 0, size[2] + 0.05), "trim")]
-    field_of_view = any_field_of_view(rng)
+    field_of_view = max(any_field_of_view(rng), rng.uniform(20, 60))  # A long lens would mostly show a bare wall.
     return Scene(
-        parts + garden(rng, max(width, length)),
+        parts,
         eye_height=rng.uniform(1, 1.7),
-        pitch=rng.normal(-0.19, 0.12) * min(field_of_view / 60, 1),
+        pitch=rng.normal(-0.22, 0.12) * min(field_of_view / 60, 1),
         field_of_view=field_of_view,
         max_depth=150,
         texture_size=1,

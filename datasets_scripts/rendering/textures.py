@@ -10,6 +10,7 @@ TILE = 128
 _TINTS: dict[str, list[tuple[float, float, float]]] = {
     "foliage": [(0.2, 0.35, 0.12), (0.3, 0.42, 0.15), (0.12, 0.22, 0.1), (0.45, 0.38, 0.15)],
     "ground": [(0.3, 0.42, 0.17), (0.55, 0.48, 0.33), (0.4, 0.4, 0.38), (0.2, 0.33, 0.45), (0.8, 0.75, 0.65)],
+    "verge": [(0.3, 0.42, 0.17), (0.42, 0.45, 0.22), (0.5, 0.45, 0.33), (0.4, 0.4, 0.38)],
     "skin": [(0.9, 0.7, 0.6), (0.75, 0.55, 0.4), (0.42, 0.28, 0.2)],
     "fur": [(0.15, 0.11, 0.08), (0.6, 0.42, 0.25), (0.75, 0.7, 0.62), (0.35, 0.3, 0.27)],
     "road": [(0.3, 0.3, 0.32), (0.5, 0.5, 0.5)],
@@ -31,7 +32,7 @@ _TINTS: dict[str, list[tuple[float, float, float]]] = {
     "carpet": [(0.6, 0.54, 0.44), (0.35, 0.36, 0.4), (0.45, 0.4, 0.35)],
 }
 GLOSS = {"paint": 0.5, "dark": 0.6, "wood": 0.2, "tiles": 0.15, "object": 0.15, "floor": 0.1}
-_ROUGHNESS = {"foliage": 0.35, "ground": 0.2, "fur": 0.25, "skin": 0.03, "paint": 0.02, "wall": 0.03}
+_ROUGHNESS = {"foliage": 0.35, "ground": 0.2, "verge": 0.2, "fur": 0.25, "skin": 0.03, "paint": 0.02, "wall": 0.03}
 _ROUGHNESS |= {"plain": 0.015, "trim": 0.01, "complexion": 0.025, "road": 0.06, "plaster": 0.008, "pelt": 0.14}
 _PLAIN_SHARES = {"wall": 1, "paint": 1, "floor": 0.6, "object": 0.5, "masonry": 0.5, "road": 0.5}
 """How often a material has no texture, in a plain scene."""
@@ -83,9 +84,13 @@ def _courses(rng: Generator, height: int, width: int) -> np.ndarray:
 def make_texture(rng: Generator, material: str, photos: Sequence[np.ndarray], plain: bool = False) -> np.ndarray:
     """A TILE x TILE x 3 texture in 0..1. A material's trailing digit only tells its variants apart."""
     kind = material.rstrip("0123456789")
-    if kind == "picture":
+    if kind in ("picture", "view"):
         photo = photos[int(rng.integers(len(photos)))]
-        return cv2.resize(photo, (TILE, TILE), interpolation=cv2.INTER_AREA) / np.float32(255)
+        photo = cv2.resize(photo, (TILE, TILE), interpolation=cv2.INTER_AREA) / np.float32(255)
+        if kind == "picture":
+            return photo
+        is_sky = np.linspace(2, -2, TILE)[:, None] + 0.6 * fractal_noise(rng, 0.8) > rng.uniform(-2, 2)
+        return np.where(is_sky[..., None], np.float32(rng.choice(_SKIES[:4])[1]), 0.6 * photo)
     if kind in _TINTS:
         tint = rng.choice(_TINTS[kind]) * rng.uniform(0.75, 1.2) + rng.normal(0, 0.015, 3)
     else:

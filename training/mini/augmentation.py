@@ -57,8 +57,10 @@ def with_plain_sky(rng: Generator, image: np.ndarray, disparity: np.ndarray) -> 
 def _recolored(rng: Generator, image: np.ndarray) -> np.ndarray:
     saturation = 0 if rng.random() < 0.08 else rng.uniform(0.5, 1.4)
     image = cv2.transform(image, saturation * np.eye(3) + (1 - saturation) / 3)
-    gamma, gains = np.exp(rng.normal(0.05, 0.28)), rng.uniform(0.8, 1.2) * rng.normal(1, 0.05, 3)
-    curves = np.linspace(0, 1, 256)[None, :, None] ** gamma * gains
+    gamma, gains = np.exp(rng.normal(0.1, 0.28)), rng.uniform(0.8, 1.35) * rng.normal(1, 0.05, 3)
+    levels = np.linspace(0, 1, 256)[None, :, None] ** gamma
+    # Cameras have deeper shadows and whiter highlights than the renderer.
+    curves = (levels + rng.uniform(0, 1) * (3 * levels**2 - 2 * levels**3 - levels)) * gains
     return cv2.LUT(image, (curves.clip(0, 1) * 255).astype(np.uint8))
 
 
