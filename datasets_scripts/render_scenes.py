@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from rendering.export import PIXELS, export_scenes
+from rendering.layouts import KINDS
 from rendering.photos import Photos
 from rendering.textures import swatch
 
@@ -27,9 +28,9 @@ def main() -> None:
     shape = parser.add_mutually_exclusive_group()
     shape.add_argument("--pixels", type=at_least(1000), default=PIXELS, help="about how many pixels an image has")
     shape.add_argument("--stereo", action="store_true", help="render rectified pairs of 320x576 with their disparity")
-    parser.add_argument(
-        "--toy_scenes", action="store_true", help="simple rooms, tables and hallways that need no assets"
-    )
+    mix = parser.add_mutually_exclusive_group()
+    mix.add_argument("--kinds", nargs="+", choices=KINDS, default=(), help="render only these, in turn")
+    mix.add_argument("--toy_scenes", action="store_true", help="simple rooms, tables and hallways that need no assets")
     parser.add_argument("--processes", type=at_least(1), default=USABLE_CORES, help="default: one for each core")
     options = parser.parse_args()
 
@@ -45,6 +46,7 @@ def main() -> None:
         options.processes,
         options.pixels,
         assets=not options.toy_scenes,
+        kinds=options.kinds,
     )
 
 

@@ -21,7 +21,7 @@ from apdepth.data.folders import METADATA_FILE
 from apdepth.io.files import atomic_folder
 
 from . import catalog, people
-from .layouts import PAIRS, SINGLE_VIEWS
+from .layouts import KINDS, PAIRS, SINGLE_VIEWS
 from .pairs import render_pair
 from .renderer import is_usable, render
 from .scenes import Layout, Scene
@@ -124,9 +124,14 @@ def export_scenes(
     processes: int = 1,
     pixels: int = PIXELS,
     assets: bool = False,
+    kinds: Sequence[str] = (),
 ) -> None:
-    """Render `count` scenes, which are toy scenes without `assets`. The number of processes changes no byte."""
-    layouts = (PAIRS if stereo else SINGLE_VIEWS) if assets else TOY_SCENES
+    """Render `count` scenes, which are toy scenes without `assets`. The number of processes changes no byte.
+
+    `kinds` are names from `KINDS`. They are taken in turn, in place of the usual mix.
+    """
+    usual = (PAIRS if stereo else SINGLE_VIEWS) if assets else TOY_SCENES
+    layouts = [KINDS[name] for name in kinds] or usual
     with atomic_folder(folder) as scratch:
         if assets:
             with (scratch / CREDITS_FILE).open("w", encoding="utf-8", newline="") as file:

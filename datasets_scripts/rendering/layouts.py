@@ -150,5 +150,6 @@ def seen_through(rng: Generator) -> Scene:
 SINGLE_VIEWS: list[Layout] = [room, portrait, street, still_life, room, portrait, animal, room, product, portrait]
 SINGLE_VIEWS += [street, room, landscape, portrait, room, still_life, street, animal, portrait, room, seen_through]
 """Taken in turn, and so ordered that a short run is varied too."""
+KINDS = {layout.__name__: layout for layout in SINGLE_VIEWS}
 PAIRS: list[Layout] = [room, street, hallway, still_life, room, seen_through, portrait, hallway, street, landscape]
 """Stereo matching also has to learn bare walls."""

@@ -73,7 +73,9 @@ def _woods(rng: Generator, spots: np.ndarray, heights: Span) -> list[Part]:
 def _roadside(rng: Generator, built_up: float, ahead: int) -> list[Part]:
     """One side of a street along x, with the curb at y = 0 and the houses beyond. `ahead` is the sign of x."""
     pavement, setback = rng.uniform(1.2, 3.5), rng.choice([0, 0, 3, 7])
-    parts = [solid("box", (400, pavement, 0.24), (0, pavement / 2, 0), "tiles")] if rng.random() < 0.3 + built_up else []
+    parts = (
+        [solid("box", (400, pavement, 0.24), (0, pavement / 2, 0), "tiles")] if rng.random() < 0.3 + built_up else []
+    )
     if rng.random() > 0.2 + built_up:
         along = ahead * np.cumsum(np.geomspace(3, 9, 20))
         parts += _woods(rng, upright(along, 0, np.exp(rng.uniform(1.6, 3.3)) + rng.normal(0, 1.2, 20)), (5, 14))

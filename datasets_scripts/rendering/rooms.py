@@ -84,7 +84,9 @@ def _odd_thing(rng: Generator, pattern: str, largest: float) -> list[Part]:
 
 def _flat_image(left: float, right: float, bottom: float, top: float, y: float, material: str) -> Part:
     corners = upright([left, right, right, left], [top, top, bottom, bottom], y)
-    return Part(corners, np.array([(0, 1, 2), (0, 2, 3)]), material, uv=0.99 * np.array([(0, 0), (1, 0), (1, 1), (0, 1)]))
+    return Part(
+        corners, np.array([(0, 1, 2), (0, 2, 3)]), material, uv=0.99 * np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+    )
 
 
 def _picture(rng: Generator) -> Thing:
