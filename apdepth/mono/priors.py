@@ -152,7 +152,9 @@ def join_backbone(
     arrays = merged_prior_tensors(
         config.backbone_source, {key: one.float().numpy() for key, one in head.items()}, **hub
     )
-    return build_prior(config, {key: torch.from_numpy(values) for key, values in arrays.items()}, dtype)
+    unused = tuple(f"backbone.encoder.layer.{n}." for n in range(config.backbone_config.num_hidden_layers, 40))
+    tensors = {key: torch.from_numpy(values) for key, values in arrays.items() if not key.startswith(unused)}
+    return build_prior(config, tensors, dtype)
 
 
 def disparity_to_depth(disparity: torch.Tensor, true_zero: bool, noise: float = 0.0) -> torch.Tensor:

@@ -23,6 +23,7 @@ from apdepth.mono.heads import NORMALS_PER_PATCH, look
 from apdepth.mono.pipeline_apdepth import resize
 from apdepth.mono.priors import load_prior
 from apdepth.pretrained import resolve_device
+from apdepth.speed.memory import keep_freed_memory
 from apdepth.training.config import read_config
 from apdepth.training.run import has_bfloat16
 from training.mini.augmentation import rephotographed
@@ -96,6 +97,11 @@ def main() -> None:
         else starting_prior(read_config(options.config, PriorRecipe, {"output_dir": options.output_dir}))
     )
     prior, rows = prior.to(resolve_device(None)), open_rows(options.data, only_sources=options.only_sources)
+    if prior.device.type == "cpu" and has_bfloat16(prior.device):  # Together these halve the time.
+        prior.backbone.set_attn_implementation("eager")
+        for layer in prior.backbone.modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.bfloat16()
     lines = (options.data / METADATA_FILE).read_text(encoding="utf-8").splitlines()
     metadata = {entry["id"]: entry for entry in map(json.loads, lines)}
     count = options.count or len(rows)
@@ -116,5 +122,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     with plain_errors():
         main()

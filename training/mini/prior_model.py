@@ -19,8 +19,8 @@ from training.mini.prior_recipe import PriorRecipe
 
 def starting_prior(recipe: PriorRecipe) -> DepthAnythingForDepthEstimation:
     """The pinned DINOv2 under a random head, or under `initial_head`."""
-    widths = recipe.model_dump(include={"neck_widths", "fusion_width"}, exclude_none=True)
-    architecture = ARCHITECTURES[recipe.backbone.size]._replace(**widths)
+    changes = recipe.model_dump(include={"tapped_blocks", "neck_widths", "fusion_width"}, exclude_none=True)
+    architecture = ARCHITECTURES[recipe.backbone.size]._replace(**changes)
     if recipe.lora_first_block >= (blocks := architecture.tapped_blocks[-1]):
         raise InputError(f"lora_first_block counts from 0, and this backbone has {blocks} blocks.")
     if recipe.initial_head:

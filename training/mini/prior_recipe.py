@@ -24,9 +24,11 @@ class PriorSet(SourceConfig):
 
 class PriorRecipe(MiniConfig):
     backbone: Backbone
+    tapped_blocks: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] | None = None
+    """The blocks that the head reads, counted from 1. The backbone ends with the last of them."""
     neck_widths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] | None = None
     fusion_width: PositiveInt | None = None
-    """Both widths default to those of Depth Anything V2 at the backbone's size."""
+    """These three default to those of Depth Anything V2 at the backbone's size."""
     initial_head: str | None = None
     """A prior of the same widths, whose head takes the place of a random one."""
     lora_rank: NonNegativeInt = 0

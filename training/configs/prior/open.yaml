@@ -1,5 +1,6 @@
-# The prior of `open`: a head on stock DINOv2 Base, which learns from rendered scenes alone.
-backbone: {size: base, repo_id: facebook/dinov2-base, revision: f9e44c814b77203eaa57a6bdbbd535f21ede1415}
+# The prior of `open`: a head on stock DINOv2 Large, which learns from rendered scenes alone.
+backbone: {size: large, repo_id: facebook/dinov2-large, revision: 47b73eefe95e8d44ec3623f8890bd894b6ea2d6c}
+tapped_blocks: [12, 16, 18, 20] # What a head learns from the last four blocks carries over worse to real photos.
 neck_widths: [64, 96, 128, 128]
 fusion_width: 32
 max_train_steps: 3000
