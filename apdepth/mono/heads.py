@@ -16,12 +16,12 @@ NORMALS_PER_PATCH = 16
 """Along each side."""
 
 
-def look(prior: Any, image: Tensor, with_disparity: bool) -> list[Tensor]:
+def look(prior: Any, image: Tensor, with_disparity: bool, patches: int = PATCHES) -> list[Tensor]:
     """What the heads read of Bx3xHxW RGB in 0..1.
 
     First come the tokens of all tapped blocks, as a BxCxhxw map. Then the prior's input, and perhaps its output.
     """
-    pixels = prior_input(image * 2 - 1, "imagenet", prior.config, PATCHES).to(prior.dtype)
+    pixels = prior_input(image * 2 - 1, "imagenet", prior.config, patches).to(prior.dtype)
     rows, columns = (side // prior.config.patch_size for side in pixels.shape[2:])
     tokens = prior.backbone(pixels).feature_maps
     seen = [torch.cat(tokens, 2)[:, 1:].unflatten(1, (rows, columns)).movedim(3, 1), pixels]

@@ -19,7 +19,7 @@ from apdepth.data.folders import METADATA_FILE
 from apdepth.geometry.cameras import Intrinsics
 from apdepth.geometry.normals import estimate_normals
 from apdepth.io.files import atomic_file
-from apdepth.mono.heads import NORMALS_PER_PATCH, look
+from apdepth.mono.heads import NORMALS_PER_PATCH, PATCHES, look
 from apdepth.mono.pipeline_apdepth import resize
 from apdepth.mono.priors import load_prior
 from apdepth.pretrained import resolve_device
@@ -54,11 +54,13 @@ def measured_normals(disparity: np.ndarray, focal: float, blur: float) -> np.nda
 
 
 @torch.no_grad()
-def encode(prior: Any, image: np.ndarray, disparity: np.ndarray, focal: float, normals: np.ndarray) -> View:
+def encode(
+    prior: Any, image: np.ndarray, disparity: np.ndarray, focal: float, normals: np.ndarray, patches: int = PATCHES
+) -> View:
     """One view. `disparity` is in 1 / meters, with 0 for sky and NaN where it is unknown. `normals` are 0 at both."""
     colors = torch.from_numpy(image.copy()).movedim(-1, 0)[None].to(prior.device) / 255
     with torch.autocast(prior.device.type, torch.bfloat16, enabled=has_bfloat16(prior.device)):
-        tokens, pixels = (seen[0].cpu().half().contiguous() for seen in look(prior, colors, with_disparity=False))
+        tokens, pixels = (seen[0].cpu().half().contiguous() for seen in look(prior, colors, False, patches))
     grid, truth = (tokens.shape[1], tokens.shape[2]), torch.from_numpy(disparity.copy())[None]
     focal *= (grid[0] * grid[1] / disparity.size) ** 0.5  # In patches.
     log_size = -(truth * focal).log()
@@ -84,6 +86,7 @@ def main() -> None:
     backbone.add_argument("--config", help="a prior's config, whose stock backbone is used")
     parser.add_argument("--only_sources", nargs="+")
     parser.add_argument("--count", type=int, help="the number of views (default: one of each image)")
+    parser.add_argument("--patches", type=int, default=PATCHES, help="fewer are faster, but suit only a prior")
     parser.add_argument("--zoom", type=float, default=1, help="crop the images, by up to this factor")
     parser.add_argument(
         "--blur", type=float, default=0, help="smooth measured depth by so many pixels, for its normals"
@@ -118,7 +121,7 @@ def main() -> None:
         crop = random_crop(rng, disparity.shape, options.zoom)
         image = rephotographed(rng, image, disparity, plain_sky=0.2) if rng.random() < 0.7 else image
         with atomic_file(path) as scratch:
-            save_file(encode(prior, image[crop], disparity[crop], entry["fx"], normals[crop]), scratch)
+            save_file(encode(prior, image[crop], disparity[crop], entry["fx"], normals[crop], options.patches), scratch)
 
 
 if __name__ == "__main__":
