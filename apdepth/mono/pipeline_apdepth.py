@@ -91,6 +91,7 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
             Inverting noisy disparity biases depth, and this corrects the bias.
         reference_prior: A second prior, whose disparity is 0 at infinity. It tells the unknown shift of `prior`.
         adds_reference_prior: Whether `apdepth.load` adds a `reference_prior` when it is given a `prior` that needs one.
+            `True` takes the prior of `mini`, and a name that of another bundled model.
     """
 
     model_cpu_offload_seq = "prior->reference_prior->vae->unet"
@@ -112,7 +113,7 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
         outline_threshold: float | None = None,
         prior_noise: float = 0.0,
         reference_prior: DepthAnythingForDepthEstimation | None = None,
-        adds_reference_prior: bool = True,
+        adds_reference_prior: bool | str = True,
     ) -> None:
         super().__init__()
         self.register_modules(unet=unet, vae=vae, prior=prior, reference_prior=reference_prior)

@@ -32,7 +32,9 @@ def new_vae() -> AutoencoderTiny:
     )
 
 
-def assemble(prior: DepthAnythingForDepthEstimation, vae: AutoencoderTiny) -> ApDepthPipeline:
+def assemble(
+    prior: DepthAnythingForDepthEstimation, vae: AutoencoderTiny, reference: str | None = None
+) -> ApDepthPipeline:
     """Add a U-Net that corrects nothing yet, so that training starts from the prior's own depth."""
     unet = UNet2DConditionModel(
         in_channels=2 * _LATENT_CHANNELS,
@@ -65,6 +67,7 @@ def assemble(prior: DepthAnythingForDepthEstimation, vae: AutoencoderTiny) -> Ap
         prior_noise=_PRIOR_NOISE,
         outline_threshold=_OUTLINE_THRESHOLD,
         default_processing_resolution=PROCESSING_RESOLUTION,
+        adds_reference_prior=reference or True,
     )
 
 
@@ -74,6 +77,7 @@ def main() -> None:
     parser.add_argument(
         "--vae", default=WEIGHTS / "mini", help="the output of training.mini.train_vae (default: mini's)"
     )
+    parser.add_argument("--reference", help="the bundled model that gives a reference prior (default: mini)")
     parser.add_argument("--output_dir", type=Path, required=True)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -81,7 +85,7 @@ def main() -> None:
     prior, vae = load_prior(options.prior), load_vae(Repository(options.vae))
     torch.manual_seed(options.seed)
     with atomic_folder(options.output_dir) as scratch:
-        assemble(prior, vae).save_pretrained(scratch)
+        assemble(prior, vae, options.reference).save_pretrained(scratch)
 
 
 if __name__ == "__main__":

@@ -58,11 +58,10 @@ def signed_disparity(prior: Any, tokens: Iterable[Tensor], size: Sequence[int]) 
     head = prior.head
     with _autocast(prior.device):
         features = head.conv1(prior.neck(list(tokens), size[0] // head.patch_size, size[1] // head.patch_size)[-1])
-    # The rest is in float32, because bfloat16 would cut a smooth surface into terraces.
-    features = features.to(torch.float32, memory_format=torch.channels_last)
-    features = interpolate(features, size, mode="bilinear", align_corners=True)
-    with torch.autocast(prior.device.type, enabled=False):
-        return head.conv3(head.conv2(features).relu_())[:, 0]
+        features = features.contiguous(memory_format=torch.channels_last)
+        features = head.conv2(interpolate(features, size, mode="bilinear", align_corners=True)).relu_()
+    with torch.autocast(prior.device.type, enabled=False):  # bfloat16 would cut a smooth surface into terraces.
+        return head.conv3(features.float())[:, 0]
 
 
 class PriorWithLora(torch.nn.Module):

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from apdepth.cli.errors import plain_errors
 from apdepth.cli.train import parse_flags
 from apdepth.mono.loading import load
-from apdepth.training.run import Run
+from apdepth.training.run import Run, has_bfloat16
 from training.mini.examples import ExampleSource
 from training.mini.loop import MiniConfig, fit
 from training.mini.patches import PatchSampler
@@ -32,6 +32,8 @@ class UnetConfig(MiniConfig):
 def train(run: Run[UnetConfig]) -> None:
     config, device, sizes = run.config, run.accelerator.device, run.config.patch_sizes
     pipeline = load(config.pretrained_model_name_or_path, device=device, tuned=False)
+    backbone = pipeline.prior.backbone
+    backbone.forward = torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))(backbone.forward)
     torch.manual_seed(config.seed)
     sampler = PatchSampler(config.sources, max(sizes), device, pipeline, config.dataloader_num_workers)
     model = Sharpener(pipeline, sampler.draw(np.random.default_rng(config.seed), _WHITENING_PATCHES, sizes[0]))

@@ -6,4 +6,4 @@ patch_sizes: [64, 96, 64, 128]
 dataloader_num_workers: 0
 sources:
   - {location: data/free_scenes_unseen, estimated_share: 0.7, restored_contrast: 0.6, weight: 0.88}
-  - {location: data/free_photos/open_images, kind: photos, limit: 50, weight: 0.12}
+  - {location: data/free_photos/open_images, kind: photos, limit: 30, weight: 0.12}
