@@ -55,15 +55,16 @@ class StereoGraph(nn.Module):
         return self.model.predict(left, right)
 
 
-def _resample_rows(maps: Tensor, count: int) -> Tensor:
-    """torch's antialiased bilinear resampling of BxCxHxW maps to `count` rows, as a weighted sum of gathered rows."""
-    height = maps.shape[2]
-    centers = (torch.arange(count) + 0.5) * height / count
+def _resample(maps: Tensor, count: int, axis: int) -> Tensor:
+    """torch's antialiased bilinear resampling of axis 2 or 3 of BxCxHxW maps, as a weighted sum of gathered lines."""
+    length = maps.shape[axis]
+    centers = (torch.arange(count) + 0.5) * length / count
     radius = (2 * centers[:1]).clamp_min(1)
-    taps = torch.arange((2 * torch.sym_max(height, count) + count - 1) // count)
-    rows = (centers - radius + 0.5).floor() + taps[:, None]
-    weights = (1 - (rows + 0.5 - centers).abs() / radius).clamp_min(0) * ((rows >= 0) & (rows < height))
-    return (maps[:, :, rows.long().clamp(0, height - 1)] * (weights / weights.sum(0))[..., None]).sum(2)
+    taps = torch.arange((2 * torch.sym_max(length, count) + count - 1) // count)
+    lines = (centers - radius + 0.5).floor() + taps[:, None]
+    weights = (1 - (lines + 0.5 - centers).abs() / radius).clamp_min(0) * ((lines >= 0) & (lines < length))
+    gathered = maps.index_select(axis, lines.long().clamp(0, length - 1).flatten()).unflatten(axis, lines.shape)
+    return (gathered * (weights / weights.sum(0)).view(*lines.shape, *[1] * (3 - axis))).sum(axis)
 
 
 class _PortableOperators(TorchFunctionMode):
@@ -76,7 +77,7 @@ class _PortableOperators(TorchFunctionMode):
         kwargs = kwargs or {}
         if function is F.interpolate and kwargs.get("antialias") and kwargs["mode"] == "bilinear":
             height, width = kwargs["size"]
-            return _resample_rows(_resample_rows(args[0].mT, width).mT, height)
+            return _resample(_resample(args[0], width, 3), height, 2)
         if function is F.scaled_dot_product_attention and kwargs.get("attn_mask") is None:
             query, key, value = args
             return ((query * (kwargs.get("scale") or query.shape[-1] ** -0.5)) @ key.mT).softmax(-1) @ value

@@ -34,7 +34,7 @@ class TunedFusion(DepthAnythingFeatureFusionLayer):
     """Its 1x1 projection commutes with enlarging, and has a quarter of the pixels before it."""
 
     def forward(self, hidden_state: torch.Tensor, residual: Any = None, size: Any = None) -> torch.Tensor:
-        if not is_plain_inference(hidden_state) or (residual is not None and residual.shape != hidden_state.shape):
+        if residual is not None and residual.shape != hidden_state.shape:
             return super().forward(hidden_state, residual, size)
         if residual is not None:
             hidden_state = hidden_state + self.residual_layer1(residual)

@@ -19,13 +19,17 @@ from apdepth.inference.compiled import COMPILED_MODELS, graph_file, read_weights
 from apdepth.io.files import staged_files
 from apdepth.model_names import HEAD_OUTPUTS, HEADS_OF
 from apdepth.mono.heads import Heads
+from training.mini.rewrites import rewrite
 
 
-def may_be_bfloat16(node: NodeProto) -> bool:
-    """The U-Net, and the prior between its embeddings and its head."""
+def may_be_bfloat16(node: NodeProto, part: int) -> bool:
+    """The prior after its embeddings, the U-Net, and the VAE where it encodes the photo, which it does early.
+
+    OpenVINO leaves the results of a part's last layer in float32. On depth, the VAE would add speckle.
+    """
     scopes = {entry.key: entry.value for entry in node.metadata_props}.get("pkg.torch.onnx.name_scopes", "")
-    in_prior = "'parts.prior" in scopes and not ("backbone.embeddings'" in scopes or "head'" in scopes)
-    return in_prior or "'parts.unet'" in scopes
+    in_prior = "'parts.prior" in scopes and "backbone.embeddings'" not in scopes
+    return in_prior or "'parts.unet'" in scopes or ("'encoder.layers'" in scopes and part < 2)
 
 
 def weights_to_inputs(graph: GraphProto, name: str) -> None:
@@ -52,7 +56,7 @@ def part_numbers(graph: GraphProto) -> dict[str, int]:
             # Arithmetic on sizes stays where its inputs are, so the patch grid is computed in float32 in part 0.
             if node.op_type != "Shape" and from_pixels.intersection(node.input):
                 from_pixels.update(node.output)
-                if (number % 2 == 1) != may_be_bfloat16(node):
+                if (number % 2 == 1) != may_be_bfloat16(node, number):
                     number += 1
             numbers |= dict.fromkeys(node.output, number)
     # The steps within one of torch's operators stay together. Only an operator's result has a recorded shape.
@@ -87,6 +91,7 @@ def split(model: ModelProto) -> list[ModelProto]:
 
 def write_graphs(name: str, form: str, path: Path) -> None:
     pipeline = apdepth.load(name, device="cpu", tuned=False)
+    rewrite(pipeline)
     graph = (
         Heads(pipeline.prior, name, form) if form in HEAD_OUTPUTS else MonocularGraph(pipeline, True, form == "fast")
     )
