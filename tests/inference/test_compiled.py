@@ -65,11 +65,16 @@ def test_the_default_precision_keeps_the_depth_and_the_normals():
     assert np.degrees(np.arccos((found.normals * expected.normals).sum(2).clip(-1, 1))).mean() < 1.5
 
 
-def test_only_the_backbone_the_neck_and_the_unet_may_be_bfloat16():
+def test_the_decoder_and_the_arithmetic_on_sizes_are_never_bfloat16():
     with ZipFile(compiled.graph_file("mini", "full")) as archive:
         graphs = [onnx.load_from_string(archive.read(part)).graph for part in archive.namelist() if "any" in part]
     weights = {value.name.partition(".")[0] for graph in graphs for value in graph.input if "/" in value.name}
-    assert {name for name in weights if not name.startswith("unet/")} == {"prior/backbone", "prior/neck"}
+    assert {name for name in weights if not name.startswith("unet/")} == {
+        "prior/backbone",
+        "prior/neck",
+        "prior/head",
+        "vae/encoder",
+    }
     assert not {"Floor", "TopK"} & {node.op_type for graph in graphs for node in graph.node}
 
 

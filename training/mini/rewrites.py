@@ -63,10 +63,9 @@ class WholeNorm(nn.GroupNorm):
     """For one group. OpenVINO's own norm would change the memory layout twice."""
 
     def forward(self, input: Tensor) -> Tensor:
-        mean = input.mean((1, 2, 3), keepdim=True)
-        square = torch.linalg.vector_norm(input, dim=(1, 2, 3), keepdim=True) ** 2 / input[0].numel()
-        scale = (square - mean**2 + self.eps).rsqrt() * self.weight[:, None, None]
-        return input * scale + (self.bias[:, None, None] - mean * scale)
+        centered = input - input.mean((1, 2, 3), keepdim=True)
+        scale = ((centered * centered).mean((1, 2, 3), keepdim=True) + self.eps).rsqrt()
+        return centered * (scale * self.weight[:, None, None]) + self.bias[:, None, None]
 
 
 def rewrite(pipeline: Any) -> None:
