@@ -85,6 +85,8 @@ def main() -> None:
     backbone.add_argument("--prior", help="a trained prior, whose backbone is used")
     backbone.add_argument("--config", help="a prior's config, whose stock backbone is used")
     parser.add_argument("--only_sources", nargs="+")
+    parser.add_argument("--stereo", action="store_true", help="the left views of pairs, which can teach only normals")
+    parser.add_argument("--focal_length", type=float, help="in pixels, for images that have no `fx`")
     parser.add_argument("--count", type=int, help="the number of views (default: one of each image)")
     parser.add_argument("--patches", type=int, default=PATCHES, help="fewer are faster, but suit only a prior")
     parser.add_argument("--zoom", type=float, default=1, help="crop the images, by up to this factor")
@@ -99,7 +101,8 @@ def main() -> None:
         if options.prior
         else starting_prior(read_config(options.config, PriorRecipe, {"output_dir": options.output_dir}))
     )
-    prior, rows = prior.to(resolve_device(None)), open_rows(options.data, only_sources=options.only_sources)
+    prior.to(resolve_device(None))
+    rows = open_rows(options.data, stereo=options.stereo, only_sources=options.only_sources)
     if prior.device.type == "cpu" and has_bfloat16(prior.device):  # Together these halve the time.
         prior.backbone.set_attn_implementation("eager")
         for layer in prior.backbone.modules():
@@ -113,15 +116,16 @@ def main() -> None:
             continue
         row, rng = rows[number * len(rows) // count], np.random.default_rng(number)
         (image, disparity), entry = labeled_arrays(row), metadata[row["id"]]
+        focal = entry.get("fx") or options.focal_length
         if "normals" in entry:
             normals = np.asarray(Image.open(options.data / entry["normals"])) / 127.5 - 1
         else:
-            normals = measured_normals(disparity, entry["fx"], options.blur)
+            normals = measured_normals(disparity, focal, options.blur)
         normals[~row["valid"]] = 0
         crop = random_crop(rng, disparity.shape, options.zoom)
         image = rephotographed(rng, image, disparity, plain_sky=0.2) if rng.random() < 0.7 else image
         with atomic_file(path) as scratch:
-            save_file(encode(prior, image[crop], disparity[crop], entry["fx"], normals[crop], options.patches), scratch)
+            save_file(encode(prior, image[crop], disparity[crop], focal, normals[crop], options.patches), scratch)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from pydantic import Field
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, dropout2d
 
@@ -29,6 +29,8 @@ class HeadConfig(MiniConfig):
     head: Literal["camera", "normals"]
     prior: str | None = None
     """The trained prior, whose disparity the normals head reads."""
+    initial_head: Path | None = None
+    """An earlier run's output folder, whose head takes the place of a random one."""
     sources: list[ViewSource] = Field(min_length=1)
     dropout: float = Field(0, ge=0, lt=1)
     """The share of the tokens' channels that is hidden from the head in each view."""
@@ -62,7 +64,10 @@ class OnStandardizedTokens(torch.nn.Module):
         self.register_buffer("mean", mean[:, None, None])
         self.register_buffer("std", std[:, None, None] + 0.1 * std.mean())
         self.head, self.dropout = (CameraHead if config.head == "camera" else NormalsHead)(len(mean)), config.dropout
-        if config.head == "camera":  # It starts from the usual width and focal length, which are far from 0.
+        if config.initial_head:
+            self.head.load_state_dict(load_file(config.initial_head / "head.safetensors"))
+            self._fold(-self.mean / self.std, 1 / self.std)
+        elif config.head == "camera":  # It starts from the usual width and focal length, which are far from 0.
             size, focal = (
                 torch.cat([view[name].flatten() for view in sample]).nanmean() for name in ("log_size", "log_focal")
             )
@@ -73,10 +78,14 @@ class OnStandardizedTokens(torch.nn.Module):
         return self.head(dropout2d((tokens - self.mean) / self.std, self.dropout), *(one.float() for one in others))
 
     @torch.no_grad()
-    def finish(self) -> dict[str, Tensor]:
+    def _fold(self, mean: Tensor, std: Tensor) -> None:
+        """Make the first layer subtract `mean` from its input, and divide it by `std`."""
         weight, bias = self.head.from_tokens.parameters()
-        weight.div_(self.std)
-        bias.sub_((weight * self.mean).sum((1, 2, 3)))
+        weight.div_(std)
+        bias.sub_((weight * mean).sum((1, 2, 3)))
+
+    def finish(self) -> dict[str, Tensor]:
+        self._fold(self.mean, self.std)
         return {name: tensor.cpu().half().contiguous() for name, tensor in self.head.state_dict().items()}
 
 
