@@ -29,6 +29,8 @@ def _backbone_lora(prior: DepthAnythingForDepthEstimation) -> dict[str, torch.Te
     rank = getattr(prior.config, "backbone_lora_rank", 0)
     factors: dict[str, torch.Tensor] = {}
     for key, values in backbone_tensors(**prior.config.backbone_source).items():
+        if key not in current:  # The prior ends before this block.
+            continue
         pinned = torch.from_numpy(values)
         change = current[key].float() - pinned
         if not change.any():
