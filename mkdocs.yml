@@ -47,6 +47,7 @@ nav:
   - Model cards:
       - model_cards/mini.md
       - model_cards/large.md
+      - model_cards/open.md
       - model_cards/stereo_mini.md
       - model_cards/apdepth.md
       - model_cards/unos.md

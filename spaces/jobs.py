@@ -50,7 +50,7 @@ def _load(load: Callable[..., Any], location: str) -> Any:
 
 def _load_monocular(location: str, device: str | None) -> Any:
     """A bundled model stays a name, by which `apdepth.predict` runs it on the fastest runtime."""
-    if device or location not in ("mini", "large"):
+    if device or location not in ("mini", "large", "open"):
         return apdepth.load(location, device=device)
     apdepth.predict(Image.new("RGB", (32, 32)), location, processing_resolution=32)  # This loads it.
     return location

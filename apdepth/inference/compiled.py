@@ -30,7 +30,7 @@ from apdepth.backbones import HEAD_FILE, merged_prior_tensors
 from apdepth.io.files import atomic_file
 from apdepth.model_names import HEADS_OF, MODELS, WEIGHTS, find_named, heads_file
 
-COMPILED_MODELS = ("mini", "large")
+COMPILED_MODELS = ("mini", "large", "open")
 CACHE = Path(HF_HOME, "apdepth", "compiled")
 _LARGEST_RESOLUTION = 2048
 """Beyond this the pipeline runs, since it checks the size and works in bands that take less memory."""

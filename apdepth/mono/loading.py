@@ -139,7 +139,8 @@ def _load_complete(
         if any(index.get("reference_prior", ())):
             parts["reference_prior"] = repository.load(DepthAnythingForDepthEstimation, "reference_prior", dtype)
         elif is_replaced and settings["adds_reference_prior"]:
-            parts["reference_prior"] = load_prior(WEIGHTS / "mini" / "prior", dtype, **repository.access)
+            owner = "open" if index.get("prior_size") == "base" else "mini"  # `open` must stay free of `mini`'s terms.
+            parts["reference_prior"] = load_prior(WEIGHTS / owner / "prior", dtype, **repository.access)
         if is_replaced and settings["adds_reference_prior"] and not hasattr(config, "input_patches"):
             config.input_by_shorter_side = True
     return ApDepthPipeline(**settings | parts)

@@ -83,7 +83,7 @@ def _starting_model(recipe: Recipe | StereoRecipe) -> tuple[str, dict[str, Any],
         card, source = project_path(f"model_cards/{stem}.md"), named.prior or named.location
         found = metadata_load(card) if card.exists() else {"base_model": source if is_hub_id(source) else None}
         return start, found or {}, f"The terms of `{start}` apply: {named.license}."
-    found, terms = {}, "The starting model's terms apply. apdepth's bundled models are non-commercial."
+    found, terms = {}, "The starting model's terms apply. apdepth's bundled models, except `open`, are non-commercial."
     with suppress(OSError, ValueError, YAMLError):  # It may have no card, or be gone when a run resumes.
         files = {path.name: path for path in Repository(start).find(CARD_FILE, "LICENSE")}
         found = metadata_load(files.get(CARD_FILE, "")) or {}

@@ -21,6 +21,7 @@ from apdepth.model_names import HEAD_OUTPUTS, MODELS
 pytestmark = pytest.mark.skipif(not compiled.find_spec("openvino"), reason="OpenVINO is for x86-64")
 ROOT = Path(__file__).parents[2]
 PHOTO = apdepth.read_image(ROOT / "examples/motorcycle.jpg")
+SLOW_MODELS = [pytest.param(name, marks=pytest.mark.slow) for name in ("open", "large")]
 SMALL = np.asarray(PHOTO.resize((61, 43)))
 
 
@@ -33,7 +34,7 @@ def float32(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("fast", [False, True])
-@pytest.mark.parametrize("name", ["mini", pytest.param("large", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["mini", *SLOW_MODELS])
 def test_a_graph_is_the_pipeline(float32, name, fast):
     """If this fails after a change to the pipeline, run `python -m training.mini.graphs`."""
     model, pipeline = (
@@ -49,11 +50,12 @@ def test_a_graph_is_the_pipeline(float32, name, fast):
 
 
 @pytest.mark.parametrize("head", HEAD_OUTPUTS)
-def test_a_graph_is_its_head(float32, head):
-    model = compiled.CompiledModel("mini", head)
+@pytest.mark.parametrize("name", ["mini", SLOW_MODELS[0]])
+def test_a_graph_is_its_head(float32, name, head):
+    model = compiled.CompiledModel(name, head)
     for pixels in (SMALL, np.asarray(PHOTO.resize((70, 530)))):
         found = model(pixels, *HEAD_OUTPUTS[head])
-        for one, expected in zip(found, estimates._run("mini", head, pixels, torch.device("cpu")), strict=True):
+        for one, expected in zip(found, estimates._run(name, head, pixels, torch.device("cpu")), strict=True):
             assert one.shape == expected.shape and np.abs(one - expected).mean() < 1e-3
 
 

@@ -52,10 +52,13 @@ def test_depth_anything_has_a_reference_and_is_sized_as_its_own_processor_does(h
     prior.save_pretrained(tmp_path / "hf")
     hub.add("depth-anything/Depth-Anything-V2-Small-hf", tmp_path / "hf")
     prior.config.update({"true_zero_disparity": True, "input_patches": 20})
-    prior.save_pretrained(tmp_path / "mini/prior")
+    for owner in ("mini", "open"):
+        prior.config.owner = owner
+        prior.save_pretrained(tmp_path / owner / "prior")
     monkeypatch.setattr("apdepth.mono.loading.WEIGHTS", tmp_path)
     pipeline = apdepth.load("da2-small", device="cpu")
-    assert pipeline.reference_prior.config.true_zero_disparity
+    assert pipeline.reference_prior.config.owner == "mini"
+    assert apdepth.load("open", MODELS["da2-small"].prior, "cpu").reference_prior.config.owner == "open"
     for size in [(480, 640), (375, 1242), (1024, 683)]:
         pixels = torch.zeros(1, 3, *size)
         expected = DPTImageProcessorPil(**PEER_PROCESSOR)(pixels[0].byte().numpy(), return_tensors="pt").pixel_values
