@@ -51,7 +51,7 @@ def _depth_anything(size: str, download: str, license: str) -> NamedModel:
 MODELS = {
     "mini": NamedModel("The default, quick on a CPU", "88 MB", _RESEARCH, True, WEIGHTS / "mini"),
     "large": _large_with(WEIGHTS / "large" / "prior", "More accurate, on DINOv2 Large", "1.2 GB", _RESEARCH, True),
-    "open": NamedModel("For commercial use too, on DINOv2 Base", "350 MB", "Apache-2.0", True, WEIGHTS / "open"),
+    "open": NamedModel("For commercial use too, on DINOv2 Large", "1.2 GB", "Apache-2.0", True, WEIGHTS / "open"),
     "da2-small": _depth_anything("Small", "190 MB", "Apache-2.0"),
     "da2-base": _depth_anything("Base", "480 MB", "CC BY-NC 4.0"),
     "da2-large": _depth_anything("Large", "1.4 GB", "CC BY-NC 4.0"),

@@ -138,9 +138,9 @@ def _load_complete(
     if index.get("prior_output_scaling") == "depth" and not has_true_zero(config):
         if any(index.get("reference_prior", ())):
             parts["reference_prior"] = repository.load(DepthAnythingForDepthEstimation, "reference_prior", dtype)
-        elif is_replaced and settings["adds_reference_prior"]:
-            owner = "open" if index.get("prior_size") == "base" else "mini"  # `open` must stay free of `mini`'s terms.
-            parts["reference_prior"] = load_prior(WEIGHTS / owner / "prior", dtype, **repository.access)
+        elif is_replaced and (owner := settings["adds_reference_prior"]):
+            folder = WEIGHTS / ("open" if owner == "open" else "mini") / "prior"
+            parts["reference_prior"] = load_prior(folder, dtype, **repository.access)
         if is_replaced and settings["adds_reference_prior"] and not hasattr(config, "input_patches"):
             config.input_by_shorter_side = True
     return ApDepthPipeline(**settings | parts)

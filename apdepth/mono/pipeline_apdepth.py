@@ -91,7 +91,7 @@ class ApDepthPipeline(DiffusionPipeline, StableDiffusionLoraLoaderMixin):
             Inverting noisy disparity biases depth, and this corrects the bias.
         reference_prior: A second prior, whose disparity is 0 at infinity. It tells the unknown shift of `prior`.
         adds_reference_prior: Whether `apdepth.load` adds a `reference_prior` when it is given a `prior` that needs one.
-            `True` takes the prior of `mini`, and a name that of another bundled model.
+            `True` takes the prior of `mini`. `"open"` takes that of `open`, which allows commercial use.
     """
 
     model_cpu_offload_seq = "prior->reference_prior->vae->unet"

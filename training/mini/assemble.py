@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument(
         "--vae", default=WEIGHTS / "mini", help="the output of training.mini.train_vae (default: mini's)"
     )
-    parser.add_argument("--reference", help="the bundled model that gives a reference prior (default: mini)")
+    parser.add_argument("--reference", choices=["open"], help="whose prior finds another prior's shift (default: mini)")
     parser.add_argument("--output_dir", type=Path, required=True)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
