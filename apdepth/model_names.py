@@ -9,7 +9,7 @@ WEIGHTS = Path(__file__).parent / "weights"
 HEADS_OF = {"mini": "mini", "large": "mini", "open": "open"}
 """For each model that has heads for the camera and the normals, the model whose backbone they read."""
 HEAD_OUTPUTS = {"camera": ("focal_length", "widths"), "normals": ("focal_length", "widths", "normals")}
-_RESEARCH = "non-commercial research"
+_RESEARCH, _FREE = "non-commercial research", "Apache-2.0, with the credits on its card"
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _depth_anything(size: str, download: str, license: str) -> NamedModel:
 MODELS = {
     "mini": NamedModel("The default, quick on a CPU", "88 MB", _RESEARCH, True, WEIGHTS / "mini"),
     "large": _large_with(WEIGHTS / "large" / "prior", "More accurate, on DINOv2 Large", "1.2 GB", _RESEARCH, True),
-    "open": NamedModel("For commercial use too, on DINOv2 Large", "1.2 GB", "Apache-2.0", True, WEIGHTS / "open"),
+    "open": NamedModel("For commercial use too, on DINOv2 Large", "1.2 GB", _FREE, True, WEIGHTS / "open"),
     "da2-small": _depth_anything("Small", "190 MB", "Apache-2.0"),
     "da2-base": _depth_anything("Base", "480 MB", "CC BY-NC 4.0"),
     "da2-large": _depth_anything("Large", "1.4 GB", "CC BY-NC 4.0"),

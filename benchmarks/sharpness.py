@@ -18,9 +18,8 @@ from apdepth.evaluation.scores import fit_line
 from apdepth.io.files import markdown_table
 from apdepth.io.images import read_image
 from apdepth.mono.pipeline_apdepth import patch_grid, processing_size, resize
-from apdepth.mono.priors import disparity_to_depth
 from training.mini.degradation import fill_holes
-from training.mini.sources import labeled_image
+from training.mini.sources import disparity_to_depth, labeled_image
 
 METRICS = ("abs_rel", "boundary_f1")
 _FIELD_OF_VIEW = 60

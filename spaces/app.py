@@ -179,8 +179,8 @@ def build() -> gr.Blocks:
     jobs.stereo_model()
     with gr.Blocks(title="ApDepth", analytics_enabled=False, delete_cache=(CLEAN_EVERY, KEEP_FOR)) as demo:
         gr.Markdown(
-            "# ApDepth\nDepth from a photo, a stereo pair or a video. `mini` and `large` are our own models, not the "
-            f"paper's. Files may have up to {MAX_UPLOAD_MB} MB, and are deleted after about an hour."
+            "# ApDepth\nDepth from a photo, a stereo pair or a video. `mini`, `large` and `open` are our own models, "
+            f"not the paper's. Files may have up to {MAX_UPLOAD_MB} MB, and are deleted after about an hour."
         )
         with gr.Tabs() as tabs:
             for title, fill in (("Photo", photo_tab), ("Stereo pair", stereo_tab), ("Video", video_tab)):

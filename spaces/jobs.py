@@ -19,7 +19,7 @@ from apdepth import DepthMap, InputError
 MAX_MEGAPIXELS, MAX_FRAME_MEGAPIXELS = 64, 9
 MAX_FRAMES, _SHOWN_SIDE = 150, 1024
 _DEFAULT_MODELS = {
-    "APDEPTH_MODELS": "mini, large, da2-small, da2-base, da2-large",
+    "APDEPTH_MODELS": "mini, large, open, da2-small, da2-base, da2-large",
     "APDEPTH_STEREO_MODELS": "mini",
 }
 LAYOUTS = {"Two views, side by side": "side_by_side", "Two views, one above the other": "over_under"}

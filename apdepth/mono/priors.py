@@ -9,7 +9,7 @@ from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, D
 
 from apdepth.backbones import HEAD_FILE, merged_prior_tensors
 from apdepth.errors import InputError
-from apdepth.mono.pipeline_apdepth import PRIOR_SIZES, disparity_range, normalized_depth, use_original_positions
+from apdepth.mono.pipeline_apdepth import PRIOR_SIZES, use_original_positions
 from apdepth.pretrained import LOADING, Repository, load_strict, read_tensors
 
 PriorSource: TypeAlias = str | Path | DepthAnythingForDepthEstimation
@@ -155,8 +155,3 @@ def join_backbone(
     unused = tuple(f"backbone.encoder.layer.{n}." for n in range(config.backbone_config.num_hidden_layers, 40))
     tensors = {key: torch.from_numpy(values) for key, values in arrays.items() if not key.startswith(unused)}
     return build_prior(config, tensors, dtype)
-
-
-def disparity_to_depth(disparity: torch.Tensor, true_zero: bool, noise: float = 0.0) -> torch.Tensor:
-    """Bx1xHxW disparity at any scale as the depth in [-1, 1] that the U-Net reads."""
-    return normalized_depth(*disparity_range(disparity, true_zero, noise), noise)

@@ -9,7 +9,7 @@ from PIL import Image
 import apdepth
 from apdepth.mono.building import tiny_pipeline
 from apdepth.mono.pipeline_apdepth import NATIVE_PIXELS, processing_size, resize
-from apdepth.mono.priors import disparity_to_depth
+from training.mini.sources import disparity_to_depth
 
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else []), *(["mps"] if torch.mps.is_available() else [])]
 FORMS = {

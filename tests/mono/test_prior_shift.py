@@ -13,8 +13,8 @@ from apdepth.data import load_depth_dataset
 from apdepth.mono.building import tiny_pipeline
 from apdepth.mono.checkpoints import save_without_prior
 from apdepth.mono.pipeline_apdepth import remove_shift
-from apdepth.mono.priors import disparity_to_depth
 from benchmarks.prior_shift import measure
+from training.mini.sources import disparity_to_depth
 
 
 def street():

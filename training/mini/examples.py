@@ -11,10 +11,9 @@ from torch.nn.functional import max_pool2d
 from tqdm.auto import tqdm
 
 from apdepth.mono.pipeline_apdepth import log_depth, processing_size, resize
-from apdepth.mono.priors import disparity_to_depth
 from datasets_scripts.rendering.photos import Photos
 from training.mini.degradation import degrade, fill_holes, sharpened_estimate, soften
-from training.mini.sources import LabeledImages, SourceConfig
+from training.mini.sources import LabeledImages, SourceConfig, disparity_to_depth
 
 _LONGER_SIDES = (640, 640, 800)
 _PRIOR_SIZES = (2 / 3, 1, 1, 13 / 9)

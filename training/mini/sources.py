@@ -8,6 +8,7 @@ import torch
 from pydantic import PositiveFloat
 
 from apdepth.data import open_rows
+from apdepth.mono.pipeline_apdepth import disparity_range, normalized_depth
 from apdepth.training.config import Settings
 
 Labeled = tuple[torch.Tensor, torch.Tensor]
@@ -36,6 +37,11 @@ def labeled_arrays(row: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
 def labeled_image(row: Mapping[str, Any]) -> Labeled:
     image, disparity = labeled_arrays(row)
     return torch.tensor(image).movedim(-1, 0) / 127.5 - 1, torch.tensor(disparity)[None]
+
+
+def disparity_to_depth(disparity: torch.Tensor, true_zero: bool, noise: float = 0.0) -> torch.Tensor:
+    """Bx1xHxW disparity at any scale as the depth in [-1, 1] that the U-Net reads."""
+    return normalized_depth(*disparity_range(disparity, true_zero, noise), noise)
 
 
 class LabeledImages:
