@@ -56,12 +56,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a trained pipeline's folder, or a model's name")
     parser.add_argument("--prior", help="replaces the model's own")
+    parser.add_argument("--input_patches", type=int, help="replaces the size at which the prior runs")
     parser.add_argument("--output_dir", type=Path, required=True)
     options = parser.parse_args()
 
     pipeline = load(options.model, options.prior, device="cpu", tuned=False)
     if not hasattr(pipeline.prior.config, "backbone_source"):
         raise InputError(f"The prior of {options.model} has no pinned backbone, so it cannot be left out.")
+    pipeline.prior.config.input_patches = options.input_patches or pipeline.prior.config.input_patches
     with atomic_folder(options.output_dir) as scratch:
         save_head(pipeline.prior, scratch / "prior")
         save_without_prior(pipeline, scratch)

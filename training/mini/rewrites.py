@@ -1,7 +1,7 @@
 """Forms of the bundled networks that compute the same values, and that OpenVINO runs faster.
 
-A convolution with very few inputs or outputs leaves most of a processor's vector lanes idle. These forms move 4x4 pixels
-into the channels instead. Their kernels are computed from the layers' weights in the graph, so they cannot go stale.
+A convolution with very few inputs or outputs leaves most of a processor's vector lanes idle. These forms move 4x4
+pixels into the channels instead. The graph computes their kernels from the layers' weights, so none can go stale.
 """
 
 from typing import Any
