@@ -38,7 +38,7 @@ def normals_table(folder: Path, model: str, only_sources: list[str] | None) -> s
         angles = [np.degrees(np.arccos((one * truth).sum(2).clip(-1, 1))) for one in (result.normals, *from_depth)]
         errors = [scaled_errors(depth, row["depth"], row["valid"]) for depth in depths]
         groups[row["id"].partition("/")[0]].append([np.nanmean(values) for values in (*angles, *errors)])
-    header = ["Images", "Normals head", "From depth", "From depth with relief", "AbsRel", "With relief"]
+    header = ["Images", "With the head", "From depth", "From depth with relief", "AbsRel", "With relief"]
     means = {f"{name} ({len(scores)})": np.mean(scores, 0) for name, scores in groups.items()}
     rows = [
         [name, *(f"{one:.1f}°" for one in row[:3]), *(f"{one:.4f}" for one in row[3:])] for name, row in means.items()

@@ -16,7 +16,7 @@ NORMALS_PER_PATCH = 16
 """Along each side."""
 
 
-def look(prior: Any, image: Tensor, with_disparity: bool, patches: int = PATCHES) -> list[Tensor]:
+def look(prior: Any, image: Tensor, patches: int, with_disparity: bool) -> list[Tensor]:
     """What the heads read of Bx3xHxW RGB in 0..1.
 
     First come the tokens of all tapped blocks, as a BxCxhxw map. Then the prior's input, and perhaps its output.
@@ -105,7 +105,7 @@ class Heads(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         """The focal length in patches, each patch's width and likely error as logarithms, and perhaps the normals."""
-        tokens, *others = look(self.parts["prior"], image, with_disparity="normals" in self.outputs)
+        tokens, *others = look(self.parts["prior"], image, PATCHES, with_disparity="normals" in self.outputs)
         patches = self.parts["camera"](tokens)
         normals = [self.parts["normals"](tokens, *others)] if "normals" in self.outputs else []
         return log_focal_length(patches).exp(), patches[:, :2], *normals

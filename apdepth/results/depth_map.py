@@ -141,10 +141,11 @@ class DepthMap:
     @cached_property
     def normals(self) -> np.ndarray:
         """HxWx3 unit vectors: x right, y up and z at the viewer, whom sky and unknown pixels face."""
-        if self.estimates:
-            facing = np.array([0, 0, 1], np.float32)
-            return np.where(self.disparity[..., None] > 0, self.estimates.normals(self.shape), facing)
-        return estimate_normals(np.where((self._depth > 0) & ~self._sky, self._depth, np.nan), self.camera, self.shape)
+        found = estimate_normals(np.where((self._depth > 0) & ~self._sky, self._depth, np.nan), self.camera, self.shape)
+        if self.estimates:  # The head and the depth's slopes err in different places, so a mix beats the head alone.
+            found += 4 * self.estimates.normals(self.shape) * (self.disparity[..., None] > 0)
+            found /= np.linalg.norm(found, axis=2, keepdims=True)
+        return found
 
     @property
     def relative(self) -> np.ndarray:

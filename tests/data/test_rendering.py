@@ -119,10 +119,11 @@ def test_a_catalog_gives_its_free_models_at_their_sizes(monkeypatch, tmp_path, e
 
 
 @pytest.mark.skipif(not any(assets.CACHE.glob("people-*")), reason="render_scenes.py has not cached its assets")
-def test_every_layout_renders_with_credits(monkeypatch, tmp_path):
-    monkeypatch.setattr(export, "SINGLE_VIEWS", kinds := list(dict.fromkeys(layouts.SINGLE_VIEWS)))
-    export.export_scenes(tmp_path, len(kinds), 0, PHOTOS, pixels=5000, assets=True)
-    for row in load_depth_dataset(tmp_path):
+def test_every_layout_renders_with_credits(tmp_path):
+    kinds = sorted(layouts.KINDS)
+    export.export_scenes(tmp_path, len(kinds), 0, PHOTOS, pixels=5000, assets=True, kinds=kinds)
+    for kind, row in zip(kinds, load_depth_dataset(tmp_path), strict=True):
+        assert row["id"].startswith(kind)
         assert row["valid"].any() and not np.remainder(row["depth"].shape, 14).any()
     with (tmp_path / "credits.csv").open(encoding="utf-8") as file:
         assert {"NAVER Corp.", "Scopia"} <= {line["author"] for line in csv.DictReader(file)}

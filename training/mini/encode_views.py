@@ -55,12 +55,12 @@ def measured_normals(disparity: np.ndarray, focal: float, blur: float) -> np.nda
 
 @torch.no_grad()
 def encode(
-    prior: Any, image: np.ndarray, disparity: np.ndarray, focal: float, normals: np.ndarray, patches: int = PATCHES
+    prior: Any, image: np.ndarray, disparity: np.ndarray, focal: float, normals: np.ndarray, patches: int
 ) -> View:
     """One view. `disparity` is in 1 / meters, with 0 for sky and NaN where it is unknown. `normals` are 0 at both."""
     colors = torch.from_numpy(image.copy()).movedim(-1, 0)[None].to(prior.device) / 255
     with torch.autocast(prior.device.type, torch.bfloat16, enabled=has_bfloat16(prior.device)):
-        tokens, pixels = (seen[0].cpu().half().contiguous() for seen in look(prior, colors, False, patches))
+        tokens, pixels = (seen[0].cpu().half().contiguous() for seen in look(prior, colors, patches, False))
     grid, truth = (tokens.shape[1], tokens.shape[2]), torch.from_numpy(disparity.copy())[None]
     focal *= (grid[0] * grid[1] / disparity.size) ** 0.5  # In patches.
     log_size = -(truth * focal).log()

@@ -39,27 +39,30 @@ def test_a_prior_and_its_heads_learn_from_stored_views(tmp_path, monkeypatch):
     export.export_scenes(Path("scenes"), count=1, seed=0, photos=[np.full((32, 32, 3), 128, np.uint8)], pixels=20_000)
     small = read_config("prior/mini", dict)["backbone"]
     changes = {
-        "prior/open": f"backbone: {small}\ninput_patches: 300\nstored_views: [{{location: views}}]",
+        "prior/open": f"backbone: {small}\ntapped_blocks: [2, 4, 6, 8]\nstored_views: [{{location: views}}]",
         "open/camera": "sources: [{location: views}]",
         "open/normals": "prior: prior\nlearning_rate: 1e-2\nsources: [{location: views}]",
+        "heads/normals_real": "prior: prior\ninitial_head: normals\nlearning_rate: 1e-9\nsources: [{location: views}]",
     }
     for name, change in changes.items():
         short = "max_train_steps: 25\ntrain_batch_size: 1\nlr_warmup_steps: 1\nmixed_precision: 'no'"
         Path(f"{Path(name).name}.yaml").write_text(f"extends: {ROOT}/training/configs/{name}.yaml\n{short}\n{change}\n")
     run_scripts(
         monkeypatch,
-        "encode_views scenes --config open.yaml --output_dir views",
+        "encode_views scenes --config open.yaml --patches 300 --output_dir views",
         "train_prior --config open.yaml --output_dir prior",
         "train_head --config camera.yaml --output_dir camera",
         "train_head --config normals.yaml --output_dir normals",
-        "bundle_heads --camera camera --normals normals --priors open=prior --output_dir heads",
+        "train_head --config normals_real.yaml --max_train_steps 2 --output_dir later",
+        "bundle_heads --camera camera --normals later --priors open=prior --output_dir heads",
     )
+    assert_close(*(load_file(f"{run}/head.safetensors") for run in ("later", "normals")), rtol=2e-3, atol=1e-3)
     monkeypatch.setattr(heads, "heads_file", lambda _: "heads/heads.safetensors")
     prior, view = apdepth.load_prior("prior"), load_file("views/000000.safetensors")
     image = torch.tensor(open_rows("scenes")[0]["image"]).movedim(-1, 0)[None] / 255
     with torch.no_grad():
         focal_length, _, normals = heads.Heads(prior, "open", "normals")(image)
-        disparity = heads.look(prior, image, with_disparity=True)[2]
+        disparity = heads.look(prior, image, 300, with_disparity=True)[2]
     assert_close(focal_length.log(), view["log_focal"], rtol=0, atol=0.3)
     assert np.corrcoef(disparity.flatten(), view["true_disparity"].flatten())[0, 1] > 0.5
     assert (normals[0] * view["normals"]).sum(0).mean() > 1.1 * view["normals"][2].float().mean()
