@@ -35,5 +35,5 @@ stages:
     output_dir: output/open/start
   - run: -m training.mini.train_unet --config training/configs/open/unet.yaml --resume_from_checkpoint latest
     output_dir: output/open/unet
-  - run: -m training.mini.bundle output/open/unet
+  - run: -m training.mini.bundle output/open/unet --input_patches 830
     output_dir: output/open/bundle
