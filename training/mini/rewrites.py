@@ -27,8 +27,8 @@ class JoinedStem(nn.Module):
             self.layers.get_parameter(n) for n in ("0.weight", "1.weight", "2.weight", "0.bias")
         )
         kernel = conv_transpose2d(third, conv_transpose2d(second, first), stride=2)
-        bias = third.sum((2, 3)) @ (second.sum((2, 3)) @ bias)
-        joined = conv2d(pixel_unshuffle(pixels, 4), pixel_unshuffle(pad(kernel, (0, 3, 0, 3)), 4), bias, padding=1)
+        offset = third.sum((2, 3)) @ (second.sum((2, 3)) @ bias)
+        joined = conv2d(pixel_unshuffle(pixels, 4), pixel_unshuffle(pad(kernel, (0, 3, 0, 3)), 4), offset, padding=1)
         # The layers' own padding reaches the first row and the first column.
         top, left = self.layers(pixels[:, :, :8])[:, :, :1], self.layers(pixels[..., :8])[..., :1]
         rows, columns = (torch.arange(side) for side in joined.shape[2:])
