@@ -24,7 +24,7 @@ def test_the_list_names_every_model_without_importing_torch():
 
 
 @pytest.mark.parametrize(
-    ("load", "names"), [(apdepth.load, "mini, large, da2-small"), (apdepth.load_stereo, "mini-0.2")]
+    ("load", "names"), [(apdepth.load, "mini, large, open, da2-small"), (apdepth.load_stereo, "mini-0.2")]
 )
 def test_an_unknown_name_gets_the_list(load, names):
     with pytest.raises(FileNotFoundError, match=names):

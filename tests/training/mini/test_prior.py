@@ -127,7 +127,8 @@ def disc():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_a_view_keeps_its_labels_in_place(seed):
+def test_a_view_keeps_its_labels_in_place(seed, monkeypatch):
+    monkeypatch.setattr("training.mini.augmentation._recolored", lambda _, image: image)  # It moves the middle gray.
     image, disparity = random_view(np.random.default_rng(seed), disc(), (70, 98))
     assert np.mean((image.mean(-1) > image.mean(-1).max() / 2) != (disparity == 2)) < 0.01
 
