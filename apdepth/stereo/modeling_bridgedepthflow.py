@@ -134,6 +134,7 @@ class PWCNet(nn.ModuleDict):
                 in_pixels = prior * (_PWC_FLOW_UNIT / 2**level)
                 cost = lrelu(cost_volume(own[level], other[level], in_pixels, True, self.standardized))
                 stack = torch.cat([cost, own[level], prior, passed_on], 1)
+            stack = stack.contiguous(memory_format=torch.channels_last)  # Otherwise every layer rearranges it.
             for index in range(self.dense_depth):
                 stack = torch.cat([self[f"conv{level}_{index}"](stack), stack], 1)
             flows.append(self[f"predict_flow{level}"](stack))
