@@ -9,7 +9,8 @@ WEIGHTS = Path(__file__).parent / "weights"
 HEADS_OF = {"mini": "mini", "large": "mini", "open": "open"}
 """For each model that has heads for the camera and the normals, the model whose backbone they read."""
 HEAD_OUTPUTS = {"camera": ("focal_length", "widths"), "normals": ("focal_length", "widths", "normals")}
-_RESEARCH, _FREE = "non-commercial research", "Apache-2.0, with the credits on its card"
+_RESEARCH = "non-commercial research"
+_FREE = "Apache-2.0, with the credits on its card"
 
 
 @dataclass(frozen=True)

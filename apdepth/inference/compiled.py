@@ -133,6 +133,7 @@ class CompiledModel:
         values = {"image": pixels.transpose(2, 0, 1)[None].astype(np.float32, order="C") / 255}
         with self._lock:
             for part in self._parts:
+                # OpenVINO adds to an input the names of the steps that it optimized away.
                 outputs = part([values[min(port.names & values.keys())] for port in part.inputs], share_outputs=True)
                 values |= {name: outputs[port] for port in part.outputs for name in port.names}
             return [values[name][0].copy() for name in names]
